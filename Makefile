@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format
+
+demo: .venv/installed
+	$(BIN)/tradeonce demo
+
+test: .venv/dev-installed
+	$(BIN)/pytest -n 2 -ra
+
+# mypy and import-linter cannot follow the package-dir mapping, so they read a copy laid out as installed.
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	tree=$$(mktemp -d) && trap 'rm -rf $$tree' EXIT && \
+	cp -Rp runtime $$tree/tradeonce && cp -Rp actors adapters $$tree/tradeonce && cd $$tree && \
+	$(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p tradeonce && \
+	$(CURDIR)/$(BIN)/lint-imports --config $(CURDIR)/pyproject.toml --no-cache
+
+format: .venv/dev-installed
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/dev-installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/installed

@@ -1,0 +1,1 @@
+"""The outside world: venues, HTTP, journal stores and the simulated broker."""

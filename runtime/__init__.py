@@ -1,0 +1,1 @@
+"""Each decision trades at most once."""
