@@ -1,0 +1,1 @@
+"""What every venue adapter shares: addresses, HTTP, WebSocket and redaction."""

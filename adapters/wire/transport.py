@@ -1,0 +1,94 @@
+"""An httpx transport over pyqwest that puts each request on the wire at most once, on asyncio and on trio."""
+
+import httpx
+import pyqwest
+
+from tradeonce.actors.errors import InvalidInput
+from tradeonce.adapters.wire.address import is_loopback, proxy_for
+
+LARGEST_REPLY = 16 * 2**20
+TIMEOUT = 15.0
+# Shorter than the time allowed for a submit, so that an unreachable host gives "not sent" instead of "unknown".
+CONNECT_TIMEOUT = 3.0
+# A connection that the server closes just as we write makes an unknown order, so we let go first. Periodic reads
+# keep a remote one warm. Local servers give up within seconds, and connecting to them costs next to nothing.
+IDLE_REMOTE = 20.0
+IDLE_LOOPBACK = 1.5
+
+_BROKEN = (OSError, pyqwest.ReadError, pyqwest.WriteError, pyqwest.RemoteProtocolError, RuntimeError, ValueError)
+
+
+class Transport(httpx.AsyncBaseTransport):
+    """Connections to one origin. A reply comes back whole.
+
+    `httpx.ConnectError` proves that no byte of the request left. Any other `httpx.TransportError` proves nothing.
+    """
+
+    def __init__(self, origin: httpx.URL, *, timeout: float = TIMEOUT, largest_reply: int = LARGEST_REPLY) -> None:
+        self._largest_reply = largest_reply
+        secure = origin.scheme == "https"
+        try:
+            # pyqwest reads the environment itself unless given a proxy, so "none" is a rule that never matches.
+            proxy = proxy_for(origin) or pyqwest.Proxy("http://127.0.0.1:1", scheme="http" if secure else "https")
+            self._pool = pyqwest.HTTPTransport(
+                proxy=proxy,
+                tls_include_system_certs=secure,
+                # Over HTTP/2 the library repeats refused streams, and one broken connection takes every order with it.
+                http_version=pyqwest.HTTPVersion.HTTP1,
+                follow_redirects=False,
+                timeout=timeout,
+                connect_timeout=min(CONNECT_TIMEOUT, timeout / 2),
+                pool_idle_timeout=IDLE_LOOPBACK if is_loopback(origin) else IDLE_REMOTE,
+                pool_max_idle_per_host=256,
+                use_system_dns=True,
+                enable_brotli=False,
+                enable_zstd=False,
+                enable_otel=False,
+            )
+        except (ValueError, RuntimeError):
+            # The library's message may quote the proxy's password.
+            raise InvalidInput("HTTPS_PROXY or ALL_PROXY is malformed, or the system has no CA certificates") from None
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        headers = pyqwest.Headers(request.headers.multi_items())
+        outgoing = pyqwest.Request(request.method, str(request.url), headers, await request.aread())
+        try:
+            reply = await self._pool.execute(outgoing)
+        except _BROKEN as error:
+            # Exactly these two mean a failure of DNS, TCP or TLS set-up. A subclass such as a reset would not.
+            unsent = type(error) in (ConnectionError, pyqwest.ConnectTimeout)
+            raise (httpx.ConnectError if unsent else httpx.ReadError)(_cause(error, request)) from None
+        try:
+            body = await self._body(reply)
+        except _BROKEN as error:
+            raise httpx.ReadError(_cause(error, request)) from None
+        finally:
+            # Dropping the reply frees its connection, which a traceback holding this frame would put off.
+            status, fields = reply.status, reply.headers
+            del reply
+        kept = [field for field in fields.items() if field[0] != "content-encoding"]
+        return httpx.Response(status, headers=httpx.Headers(kept, "utf-8"), stream=httpx.ByteStream(body))
+
+    async def _body(self, reply: pyqwest.Response) -> bytes:
+        body = bytearray()
+        length = reply.headers.get("content-length")
+        try:
+            if length != "0" and reply.status != 204:
+                async for chunk in reply.content:
+                    body += chunk
+                    if len(body) > self._largest_reply:
+                        raise httpx.ReadError(f"the reply is larger than {self._largest_reply:,} bytes")
+                    # Asking for the end of a complete body would cost another trip to the library's thread.
+                    if str(len(body)) == length and "transfer-encoding" not in reply.headers:
+                        break
+        finally:
+            del reply
+        return bytes(body)
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+
+
+def _cause(error: Exception, request: httpx.Request) -> str:
+    """The library's account of a failure, less the query, which may be signed."""
+    return str(error).replace(f" for url ({request.url})", "") or type(error).__name__
