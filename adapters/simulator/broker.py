@@ -22,6 +22,7 @@ class _Saved(Struct, tag="simulated-broker-1"):
     prices: dict[str, Decimal]
     is_open: bool
     serial: int
+    at: float
 
 
 class Broker(Market):
@@ -243,9 +244,10 @@ class Broker(Market):
 
     def save(self) -> bytes:
         """The account and its history. Settings, faults and the log of requests are left out."""
-        orders, account = self.orders, self.book.account
+        self.clock.catch_up()
+        at, orders, account = self.clock.time, self.book.orders, self.book.account
         ledger = [(row, None) if isinstance(row, Trade) else (None, row) for row in self.book.ledger]
-        saved = _Saved(orders, [*ledger], account.held, account.cash, self.prices, self.is_open, self._serial)
+        saved = _Saved(orders, [*ledger], account.held, account.cash, self.prices, self.is_open, self._serial, at)
         return msgspec.msgpack.encode(saved)
 
     @classmethod
@@ -259,8 +261,8 @@ class Broker(Market):
         for order in saved.orders:
             book.add(order)
             book.settle(order)
-            broker.clock.reach(order.updated_at)
         book.ledger += [row for pair in saved.ledger for row in pair if row]
+        broker.clock.time = saved.at
         book.account.held, book.account.cash = saved.held, saved.cash
         broker.prices = saved.prices | broker.prices
         broker.is_open, broker._serial = saved.is_open, saved.serial

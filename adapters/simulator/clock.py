@@ -11,7 +11,7 @@ class Clock:
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
-        self._time = -math.inf
+        self.time = -math.inf
         self._due: list[tuple[float, int, Callable[[], object]]] = []
         self._numbers = itertools.count()
         self._catching_up = False
@@ -19,21 +19,18 @@ class Clock:
 
     def now(self) -> float:
         if self._catching_up:
-            return self._time
+            return self.time
         now = self._now()
         while self._due and self._due[0][0] <= now:
-            self._time, _, action = heapq.heappop(self._due)
+            self.time, _, action = heapq.heappop(self._due)
             self._catching_up = True
             try:
                 action()
             finally:
                 self._catching_up = False
-        if now > self._time:
-            self._time = now
-        return self._time
-
-    def reach(self, moment: float) -> None:
-        self._time = max(self._time, moment)
+        if now > self.time:
+            self.time = now
+        return self.time
 
     def catch_up(self) -> None:
         if self._due:
@@ -41,7 +38,7 @@ class Clock:
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         """Counts from the last reading, so that nothing else happens in the middle of the caller's step."""
-        heapq.heappush(self._due, (self._time + seconds, next(self._numbers), action))
+        heapq.heappush(self._due, (self.time + seconds, next(self._numbers), action))
         for wake in self.watchers:
             wake()
 

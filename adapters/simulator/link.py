@@ -89,7 +89,7 @@ def _race(broker: Broker, name: str) -> None:
 class Feed:
     """One stream connection. While it is entered, it queues events and calls `wake` whenever there is more to do."""
 
-    def __init__(self, broker: Broker, wake: Callable[[], None]) -> None:
+    def __init__(self, broker: Broker, wake: Callable[[], object]) -> None:
         self._broker = broker
         self._wake = wake
         self._held: list[Event] = []

@@ -77,6 +77,11 @@ class Market:
             raise Refusal("unknown_symbol", f"{symbol!r:.60} is not traded here")
         return listing
 
+    def in_use(self, client_id: str | None) -> bool:
+        """Whether duplicate protection would refuse this ID."""
+        earlier = self.book.by_client_id.get(client_id or "", ())
+        return any(self.duplicates == "forever" or self.duplicates == order.status == OPEN for order in earlier)
+
     def arrive(self, request: Request) -> None:
         request.at = self.clock.now()
         self._requests.append(request)
@@ -113,10 +118,8 @@ class Market:
 
     def _vet(self, order: Order, freed: Decimal = ZERO) -> Listing:
         book, symbol, limit = self.book, order.symbol, order.limit_price
-        if self.duplicates != "off":
-            for earlier in book.by_client_id.get(order.client_id or "", ()):
-                if self.duplicates == "forever" or earlier.status == OPEN:
-                    raise Refusal("duplicate", f"client order ID {order.client_id} is in use")
+        if self.duplicates != "off" and self.in_use(order.client_id):
+            raise Refusal("duplicate", f"client order ID {order.client_id} is in use")
         if self._rejections and not order.by_hand:
             raise self._rejections.pop(0)
         listing = self.listing(symbol)

@@ -3,8 +3,10 @@
 import typer
 
 from tradeonce.actors.errors import TradeonceError
+from tradeonce.cli.broker import broker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(broker)
 
 
 @app.callback()
