@@ -14,6 +14,8 @@ from tradeonce.actors.values import ZERO
 from tradeonce.actors.venue import Adjustment, Cue, Execution, Held, News, Report
 from tradeonce.adapters.alpaca.models import Order, Position, Row, Update, seconds
 
+ADJUSTING = ("CFEE", "JNLS", "ACATS")
+
 _ENDED = {
     "filled": states.FILLED,
     "canceled": states.CANCELLED,
@@ -169,13 +171,16 @@ def executions(rows: Iterable[Row]) -> list[Execution]:
     return [entry[3] for entry in sorted(found, key=lambda entry: entry[:3])]
 
 
-def fees(rows: Iterable[Row]) -> list[Adjustment]:
-    """Fees taken in coins. One taken in dollars has no quantity."""
-    return [
-        Adjustment(row.id, names(row.symbol, "crypto")[1], -abs(signed(row.qty)), row.at or time.time(), is_fee=True)
-        for row in rows
-        if row.activity_type == "CFEE" and row.symbol and row.qty and row.status != "canceled"
-    ]
+def adjustments(rows: Iterable[Row]) -> list[Adjustment]:
+    """Fees taken in coins, and transfers. What moved only dollars has no quantity."""
+    found = []
+    for row in rows:
+        if row.activity_type in ADJUSTING and row.symbol and row.qty and row.status in (None, "executed"):
+            is_fee = row.activity_type == "CFEE"
+            holding = names(row.symbol, "crypto" if is_fee else None)[1]
+            quantity = -abs(signed(row.qty)) if is_fee else signed(row.qty)
+            found.append(Adjustment(row.id, holding, quantity, row.at or time.time(), is_fee))
+    return found
 
 
 def holdings(positions: Iterable[Position]) -> dict[str, Held]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tradeonce.actors.errors import VenueError
 from tradeonce.adapters.alpaca import models
+from tradeonce.adapters.alpaca.facts import ADJUSTING
 from tradeonce.adapters.alpaca.models import Order, Row, seconds, stamp
 from tradeonce.adapters.alpaca.rest import ONE_REQUEST, Rest
 
@@ -16,7 +17,7 @@ OVERLAP = 60
 """Seconds for which a late activity is waited for."""
 
 FILLS = "/v2/account/activities/FILL?"
-FEES = "/v2/account/activities?activity_types=CFEE&"
+FEES = f"/v2/account/activities?activity_types={','.join(ADJUSTING)}&"
 
 
 class Place(Struct, frozen=True, array_like=True):

@@ -30,7 +30,7 @@ class Order(Struct, omit_defaults=True, gc=False):
 
 
 class Row(Struct, gc=False):
-    """An account activity: a fill or a fee."""
+    """An account activity: a fill, a fee or a transfer."""
 
     id: str
     activity_type: str | None = None

@@ -122,10 +122,10 @@ class Alpaca(Venue):
         fees: list[Adjustment] = []
         if cursor is None or anyio.current_time() >= self._fees_due:
             self._fees_due = anyio.current_time() + FEES_EVERY
-            # Reconciliation can do without these, since it allows for a shortfall within the fee rate.
+            # Reconciliation can do without these: it allows for the fee rate, and a transfer shows as a break.
             with suppress(VenueError, *UNREADABLE):
                 rows, place = await lists.since(self._rest, lists.FEES, fees_place)
-                fees, fees_place = facts.fees(rows), place
+                fees, fees_place = facts.adjustments(rows), place
         # If the very first read failed, older fees are part of the opening position and must never be returned.
         fees_place = fees_place or Place(self._rest.now())
         return Activity(executions, fees, msgspec.json.encode((fills_place, fees_place)).decode())

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import anyio
 import httpx
@@ -148,8 +148,9 @@ class Client:
         request = httpx.Request(method, self._url(target), stream=httpx.ByteStream(body))
         request.headers = self._headers
         response = await self._transport.handle_async_request(request)
-        content = b"".join([part async for part in response.stream])  # type: ignore[union-attr]
-        reply = Reply(response.status_code, dict(response.headers.multi_items()), content)
+        # httpx's own accessors would work out encodings that the transport has dealt with already.
+        headers = {name.decode().lower(): value.decode() for name, value in response.headers.raw}
+        reply = Reply(response.status_code, headers, b"".join(cast(httpx.ByteStream, response.stream)))
         if (date := reply.headers.get("date")) != self._date:
             self._date = date
             if date and (at := _http_date(date)):

@@ -26,6 +26,8 @@ class Transport(httpx.AsyncBaseTransport):
 
     def __init__(self, origin: httpx.URL, *, timeout: float = TIMEOUT, largest_reply: int = LARGEST_REPLY) -> None:
         self._largest_reply = largest_reply
+        # The last headers sent, in both libraries' forms. They seldom change.
+        self._headers: tuple[list[tuple[bytes, bytes]], pyqwest.Headers] = [], pyqwest.Headers()
         secure = origin.scheme == "https"
         try:
             # pyqwest reads the environment itself unless given a proxy, so "none" is a rule that never matches.
@@ -50,7 +52,9 @@ class Transport(httpx.AsyncBaseTransport):
             raise InvalidInput("HTTPS_PROXY or ALL_PROXY is malformed, or the system has no CA certificates") from None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        headers = pyqwest.Headers(request.headers.multi_items())
+        if (raw := request.headers.raw) != self._headers[0]:
+            self._headers = raw, pyqwest.Headers(request.headers.multi_items())
+        headers = self._headers[1]
         outgoing = pyqwest.Request(request.method, str(request.url), headers, await request.aread())
         try:
             reply = await self._pool.execute(outgoing)
@@ -66,8 +70,8 @@ class Transport(httpx.AsyncBaseTransport):
             # Dropping the reply frees its connection, which a traceback holding this frame would put off.
             status, fields = reply.status, reply.headers
             del reply
-        kept = [field for field in fields.items() if field[0] != "content-encoding"]
-        return httpx.Response(status, headers=httpx.Headers(kept, "utf-8"), stream=httpx.ByteStream(body))
+        kept = [(name.encode(), value.encode()) for name, value in fields.items() if name != "content-encoding"]
+        return httpx.Response(status, headers=kept, stream=httpx.ByteStream(body))
 
     async def _body(self, reply: pyqwest.Response) -> bytes:
         body = bytearray()

@@ -1,5 +1,6 @@
 import gzip
 import json
+import socket
 import ssl
 from contextlib import asynccontextmanager
 
@@ -67,6 +68,13 @@ async def test_a_post_that_goes_wrong_is_sent_once_and_unknown(answer, warm):
             assert await venue.book() == {}
     assert [(seen.path, seen.body) for seen in server.seen if seen.method == "POST"] == [("/orders", b"{}")]
     assert len(server.seen) == 2 + warm
+
+
+async def test_a_stalled_tls_handshake_is_not_sent(monkeypatch):
+    monkeypatch.setattr(transport, "CONNECT_TIMEOUT", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        async with client(f"https://127.0.0.1:{mute.getsockname()[1]}") as venue:
+            assert (await venue.post()).result is Result.NOT_SENT
 
 
 async def test_a_refused_connection_is_not_sent():
