@@ -16,7 +16,7 @@ lint: .venv/dev-installed
 	tree=$$(mktemp -d) && trap 'rm -rf $$tree' EXIT && \
 	cp -Rp runtime $$tree/tradeonce && cp -Rp actors adapters $$tree/tradeonce && cd $$tree && \
 	$(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p tradeonce && \
-	$(CURDIR)/$(BIN)/lint-imports --config $(CURDIR)/pyproject.toml --no-cache
+	$(CURDIR)/$(BIN)/lint-imports --no-cache $(CURDIR)/pyproject.toml
 
 format: .venv/dev-installed
 	$(BIN)/ruff check --fix .

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from tradeonce.actors.errors import InvalidInput
-from tradeonce.actors.values import Number, When, flag, label, positive, when
+from tradeonce.actors.values import Number, When, choice, flag, label, positive, when
 
 BUY = "buy"
 SELL = "sell"
@@ -66,14 +66,14 @@ class Intent(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     def __post_init__(self) -> None:
         force_setattr(self, "key", label("key", self.key))
         force_setattr(self, "symbol", label("symbol", self.symbol))
-        force_setattr(self, "side", _choice("side", self.side, (BUY, SELL)))
+        force_setattr(self, "side", choice("side", self.side, (BUY, SELL)))
         force_setattr(self, "quantity", positive("quantity", self.quantity))
         if self.limit_price is not None:
             force_setattr(self, "limit_price", positive("limit_price", self.limit_price))
         if self.stop_price is not None:
             force_setattr(self, "stop_price", positive("stop_price", self.stop_price))
         if self.time_in_force is not None:
-            force_setattr(self, "time_in_force", _choice("time_in_force", self.time_in_force, TIMES_IN_FORCE))
+            force_setattr(self, "time_in_force", choice("time_in_force", self.time_in_force, TIMES_IN_FORCE))
         if not self.post_only is self.reduce_only is self.wait_for_open is False:
             for name in ("post_only", "reduce_only", "wait_for_open"):
                 force_setattr(self, name, flag(name, getattr(self, name)))
@@ -101,12 +101,6 @@ class Intent(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
             for name in self.__struct_fields__
             if name not in _NOT_TERMS and getattr(self, name) != getattr(other, name)
         ]
-
-
-def _choice(name: str, value: object, choices: tuple[str, ...]) -> str:
-    if isinstance(value, str) and (word := value.strip().lower()) in choices:
-        return word
-    raise InvalidInput(f"{name} must be one of {', '.join(choices)}, not {value!r:.60}")
 
 
 def _options(options: object) -> dict[str, Option] | None:

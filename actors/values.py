@@ -14,6 +14,7 @@ ZERO = Decimal(0)
 LARGEST = Decimal(10**12)
 PLACES = 12
 LONGEST_NAME = 200
+LONGEST_NOTE = 1000
 LONGEST_WAIT = 366 * 86400
 
 
@@ -33,10 +34,10 @@ def number(name: str, value: object) -> Decimal:
     if result.copy_abs() >= LARGEST:
         raise InvalidInput(f"{name} must be less than {LARGEST:,}, not {_brief(value)}")
     if len(text) > PLACES or "e" in text or "E" in text:
-        whole, _, fraction = (format(result, "f") if result.adjusted() > -100 else "." + "1" * 100).partition(".")
+        units, _, fraction = (format(result, "f") if result.adjusted() > -100 else "." + "1" * 100).partition(".")
         if len(fraction.rstrip("0")) > PLACES:
             raise InvalidInput(f"{name} {_brief(value)} has more than {PLACES} decimal places; round it first")
-        result = Decimal(f"{whole}.{fraction[:PLACES]}")
+        result = Decimal(f"{units}.{fraction[:PLACES]}")
     return result
 
 
@@ -56,6 +57,26 @@ def label(name: str, value: object) -> str:
     if not value.isprintable() or value != value.strip():
         raise InvalidInput(f"{name} {_brief(value)} has a control character, or space at one end")
     return value if type(value) is str else str.__str__(value)
+
+
+def note(name: str, value: object) -> str:
+    """Free text, on one line."""
+    if not isinstance(value, str) or len(value) > LONGEST_NOTE:
+        raise InvalidInput(f"{name} must be text of at most {LONGEST_NOTE} characters")
+    return "".join(char if char.isprintable() else " " for char in value)
+
+
+def whole(name: str, value: object, least: int = 0, most: int = 2**62) -> int:
+    exact = value if type(value) is int else number(name, value)
+    if exact != int(exact) or not least <= exact <= most:
+        raise InvalidInput(f"{name} must be a whole number from {least} to {most:,}, not {_brief(value)}")
+    return int(exact)
+
+
+def choice(name: str, value: object, choices: tuple[str, ...]) -> str:
+    if isinstance(value, str) and (word := value.strip().lower()) in choices:
+        return word
+    raise InvalidInput(f"{name} must be one of {', '.join(choices)}, not {_brief(value)}")
 
 
 def flag(name: str, value: object) -> bool:

@@ -1,0 +1,109 @@
+"""The last look at an order before it is recorded as submitting: R1, R3, X3 and X4."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from tradeonce.actors.checks import Proposal, recheck
+from tradeonce.actors.exposure import Exposure
+from tradeonce.actors.intent import BUY, SELL, Intent
+from tradeonce.actors.order import Order
+from tradeonce.actors.progress import Verdict, denial
+from tradeonce.actors.states import UNKNOWN, IntentState
+from tradeonce.actors.values import ZERO
+from tradeonce.actors.venue import Instrument
+
+if TYPE_CHECKING:
+    from tradeonce.actors.engine import Engine
+    from tradeonce.actors.intent_actor import IntentActor
+
+
+class Hold(Enum):
+    """What an order waits for."""
+
+    BROKER = auto()
+    LOOK = auto()
+    PASS = auto()
+    AGREEMENT = auto()
+
+
+def judge(engine: Engine, actor: IntentActor, order: Order, checked: bool) -> Decimal | Verdict | Hold:
+    """The quantity to send now, why to send nothing, or what to wait for."""
+    progress, instrument, risk = actor.progress, actor.instrument, engine.risk
+    terms = progress.revised or progress.intent
+    if instrument is None or not engine.reconciler.started:
+        return Hold.BROKER
+    if not (terms.reduce_only or engine.reconciler.established or risk.halt):
+        return Hold.BROKER
+    if order.resend and (twin := engine.external.twin(progress)):
+        return twin
+    if not (checked or terms.reduce_only):
+        rules, market, size = risk.rules(terms, progress.holding), engine.market, order.quantity
+        proposal = Proposal(
+            terms, instrument, rules, size, engine.now(), market.last_price, market.priced_as, held=size
+        )
+        if verdict := recheck(risk, proposal):
+            return verdict
+    if (terms.side == BUY and not terms.reduce_only) or not risk.must_not_cross(terms, progress.holding):
+        return order.quantity
+    return _within_holding(engine, actor, terms, order, instrument)
+
+
+def _within_holding(
+    engine: Engine, actor: IntentActor, terms: Intent, order: Order, instrument: Instrument
+) -> Decimal | Verdict | Hold:
+    reconciler, exposure = engine.reconciler, engine.risk.exposure(instrument.holding)
+    position, side = exposure.position, exposure.sides[terms.side]
+    ours = position.quantity if terms.side == SELL else -position.quantity
+    leaving = side.reserved - side.unsent - (order.reserved if order.state is UNKNOWN else ZERO)
+    wanted = _floor(order.quantity, instrument)
+    enough = ZERO < wanted <= ours - leaving
+    if enough and not (terms.reduce_only or instrument.shortable or exposure.gap):
+        return wanted
+
+    gaps = reconciler.look()
+    low, high = gaps.get(instrument.holding, (ZERO, ZERO)) if gaps else (ZERO, ZERO)
+    held = ours - max(-low if terms.side == SELL else high, ZERO)
+    if enough and wanted <= held - leaving:
+        return Hold.LOOK if gaps is None else wanted
+
+    # Cutting or refusing needs the whole picture: executions read, and orders that have gone looked up.
+    if actor.needs_pass is None:
+        actor.needs_pass = reconciler.next_pass(reuse=not terms.reduce_only)
+    if reconciler.last_complete < actor.needs_pass:
+        return Hold.PASS
+    if gaps is None:
+        return Hold.LOOK
+    fee = high <= 0 and -low <= position.bought_since_equal * instrument.fee_rate
+    if (low < 0 or high > 0) and position.broken_by is None and not fee:
+        return Hold.AGREEMENT
+    free = _floor(min(held - leaving, wanted), instrument)
+    if free > 0 and terms.reduce_only and order.state is not UNKNOWN:
+        return free
+    return _refusal(terms, exposure, held, leaving, flat=not (ours or low or high))
+
+
+def _floor(quantity: Decimal, instrument: Instrument) -> Decimal:
+    if instrument.lot and (odd := quantity % instrument.lot):
+        quantity -= odd
+    return quantity if quantity >= instrument.min_quantity else ZERO
+
+
+def _refusal(terms: Intent, exposure: Exposure, held: Decimal, leaving: Decimal, flat: bool) -> Verdict:
+    side, other = exposure.sides[terms.side], exposure.sides[BUY if terms.side == SELL else SELL]
+    position = f"the position in {terms.symbol} is {held if terms.side == SELL else -held}"
+    if leaving:
+        keys = "".join(f", the unknown {doubt.key!r} among them" for doubt in list(side.unknown.values())[:1])
+        position += f", and orders to {terms.side} {leaving} are already out ({side.external} of that external{keys})"
+    if not terms.reduce_only:
+        return denial("allow_short", f"allow_short is off: {position}, so selling {terms.quantity} could go short")
+    opening = other.reserved - other.external + leaving - side.external
+    if flat and not opening:
+        return Verdict(IntentState.SATISFIED, "already_flat", f"nothing is held in {terms.symbol}, so nothing was sent")
+    if flat:
+        return denial("position_may_open", f"{position}, but our orders for {opening} could still open one")
+    if held - leaving > 0:
+        return denial("dust", f"{position}; what could be traded is below the venue's smallest order")
+    return denial("already_closing" if held > 0 else "nothing_to_reduce", position)

@@ -1,0 +1,143 @@
+"""How an intent takes in the broker's news: F2, F3, and R2's outside edits."""
+
+from msgspec.structs import replace
+
+from tradeonce.actors.messages import Absorb, Reconcile
+from tradeonce.actors.order import Order, first_seen, merge
+from tradeonce.actors.records import Executed, Flagged
+from tradeonce.actors.states import (
+    ACKNOWLEDGED,
+    CANCELLED,
+    FILLED,
+    LIVE,
+    PARTIALLY_FILLED,
+    PREPARED,
+    REJECTED,
+    REPLACED,
+    WORKING,
+)
+from tradeonce.actors.step import Step
+from tradeonce.actors.venue import Execution, Report
+
+_PROMPT = ("ioc", "fok")
+_OVERDUE_AFTER = 1.0
+_FACTS = ("broker_id", "filled", "value", "fills", "total", "terms_at", "ended", "ended_at", "detail")
+
+
+def hear(step: Step, news: Report | Execution, cause: str = "news", index: int | None = None) -> None:
+    if index is None or step.orders[index].broker_id not in (None, news.broker_id):
+        index = _find(step, news.broker_id, news.client_id)
+    if index is None:
+        replaces = news.replaces if isinstance(news, Report) else None
+        index = _join(step, first_seen(news, step.now, news.client_id, replaces), cause)
+    before = step.orders[index]
+    order, fresh = merge(before, news)
+    if order.state is CANCELLED and (before.state is REPLACED or step.progress.child_deadline is not None):
+        order = replace(order, state=REPLACED)
+    reason = news.reason if isinstance(news, Report) and news.state is order.ended else ""
+    if order.state is not before.state and (before.reason or reason):
+        order = replace(order, code="", reason=reason)
+    if order != before:
+        step.records.extend(map(Executed, fresh))
+        step.put(index, order, cause)
+        _react(step, index, before)
+    if isinstance(news, Report) and news.state is REPLACED:
+        _follow(step, index, news.replaced_by, cause)
+
+
+def absorb(step: Step, message: Absorb) -> None:
+    """Take over an order whose fills are already in the position."""
+    found = message.order
+    index = _find(step, found.broker_id, found.client_id)
+    if index is None:
+        _join(step, found, "matched", ours=message.issued > 0)
+        step.update(issued=max(step.progress.issued, message.issued), verdict=None)
+        return
+    before = step.orders[index]
+    order = replace(before, code="", reason="", **{name: getattr(found, name) for name in _FACTS})
+    if found.terms_at is not None:
+        order = replace(order, state=found.state, quantity=found.quantity)
+    else:
+        order = replace(order, state=FILLED if found.filled >= order.quantity else found.ended or PARTIALLY_FILLED)
+    step.put(index, order, "matched")
+    _react(step, index, before)
+
+
+def expects_prompt_end(step: Step) -> bool:
+    terms = step.progress.terms
+    return (terms.is_market and not terms.wait_for_open) or terms.time_in_force in _PROMPT
+
+
+def _find(step: Step, broker_id: str | None, client_id: str | None) -> int | None:
+    unbound = None
+    for index, order in enumerate(step.orders):
+        if order.broker_id == broker_id:
+            return index
+        if order.broker_id is None and order.client_id == client_id:
+            unbound = index
+    return unbound
+
+
+def _join(step: Step, order: Order, cause: str, ours: bool = False) -> int:
+    """Add an order that we did not send: a successor made outside, or a second order under one of our IDs."""
+    progress = step.progress
+    if order.parent is None and not ours:
+        text = f"the broker shows a second order, {order.broker_id}, under client order ID {order.client_id}"
+        step.records.append(Flagged("second_order", order.name, text))
+    cancelling = progress.cancelled or progress.child_deadline is not None
+    index = step.add(replace(order, cancelling=cancelling), cause)
+    step.check_later(index)
+    return index
+
+
+def _follow(step: Step, index: int, successor: str | None, cause: str) -> None:
+    if successor is None:
+        step.effects.append(Reconcile())
+    elif all(order.broker_id != successor for order in step.orders):
+        # Until the successor is read, the old order's rest is the best figure for what could trade.
+        old = step.orders[index]
+        rest = old.quantity - old.filled
+        quantity = rest if rest > 0 else old.quantity
+        blank = Order(
+            None, ACKNOWLEDGED, quantity, step.now, old.limit_price, old.stop_price, None, old.name, successor
+        )
+        _join(step, blank, cause)
+
+
+def _react(step: Step, index: int, before: Order) -> None:
+    order = step.orders[index]
+    if order.filled > order.quantity and order.filled > before.filled:
+        text = f"order {order.name} for {order.quantity} has filled {order.filled}"
+        step.records.append(Flagged("overfill", order.name, text))
+    if before.state not in LIVE and before.broker_id is None and (order.state in LIVE or order.filled):
+        text = f"order {order.name} was taken to be {before.state}, but the broker has it; its rest is being cancelled"
+        step.records.append(Flagged("turned_up", order.name, text))
+        step.update(cancelled=True, child_deadline=None, verdict=None)
+        step.note(index, cancelling=False)
+        step.cancel_live("turned_up")
+    elif order.state in WORKING:
+        if before.state not in WORKING:
+            _start_working(step, index, before)
+    elif before.state not in LIVE and order.filled > before.filled and order.filled <= order.quantity:
+        step.records.append(Flagged("late_fill", order.name, f"order {order.name} filled after it was {before.state}"))
+        _resize(step)
+    elif order.state is REJECTED and before.state in LIVE:
+        step.effects.append(Reconcile())
+
+
+def _start_working(step: Step, index: int, before: Order) -> None:
+    progress = step.progress
+    reopened = before.state not in LIVE
+    if before.cancelling or progress.cancelled or progress.child_deadline is not None:
+        step.note(index, cancelling=True, checks=0)
+        step.send_cancel(index)
+    elif reopened or before.state is PREPARED or expects_prompt_end(step):
+        step.check_later(index, _OVERDUE_AFTER)
+
+
+def _resize(step: Step) -> None:
+    """A later order was sized without this fill, so replace it with a smaller one."""
+    progress = step.progress
+    if not progress.cancelled and any(order.state in LIVE for order in step.orders):
+        step.update(child_deadline=progress.child_deadline or step.now + step.policy.settings.priced_deadline)
+        step.cancel_live("late_fill")

@@ -1,0 +1,170 @@
+"""The actor of one intent: a thin loop around `decide` that stores each step, then carries out its effects."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+import anyio
+from msgspec.structs import replace
+
+from tradeonce.actors import messages as m
+from tradeonce.actors.decide import decide, next_due, sendable
+from tradeonce.actors.mailroom import Timer
+from tradeonce.actors.progress import Progress, Verdict
+from tradeonce.actors.records import Executed, Flagged
+from tradeonce.actors.states import LIVE_INTENTS
+from tradeonce.actors.step import Step
+from tradeonce.actors.values import ZERO
+from tradeonce.actors.venue import Execution, Instrument, Report
+from tradeonce.actors.watch import alert_on_flag, alert_on_move
+
+if TYPE_CHECKING:
+    from tradeonce.actors.engine import Engine
+
+log = logging.getLogger("tradeonce")
+
+RESTARTS = 3
+RESTART_WINDOW = 60.0
+
+
+class IntentActor:
+    __slots__ = (
+        "crashes",
+        "due",
+        "durable",
+        "engine",
+        "evicted",
+        "instrument",
+        "needs_pass",
+        "progress",
+        "timer",
+        "waiters",
+    )
+
+    def __init__(self, engine: Engine, progress: Progress, instrument: Instrument | None = None) -> None:
+        self.engine = engine
+        self.progress = progress
+        self.durable = progress
+        """The last state committed, which is the only one callers see."""
+        self.instrument = instrument
+        self.due: float | None = None
+        self.timer: Timer | None = None
+        self.waiters: list[anyio.Event] | None = None
+        self.needs_pass: int | None = None
+        self.crashes: tuple[float, ...] = ()
+        self.evicted = False
+
+    def tell(self, message: m.Message) -> None:
+        self.engine.mailroom.post(self.receive, message)
+
+    def receive(self, message: m.Message, now: float | None = None, checked: bool = False) -> None:
+        """One turn. `checked` says that risk has passed the order in this same turn."""
+        engine = self.engine
+        if self.evicted:
+            engine.directory.forward(self.progress.intent.key, message)
+            return
+        if engine.external.orders:
+            self._absorb_unmatched(message)
+        now = engine.now() if now is None else now
+        try:
+            step = decide(self.progress, message, now, engine.policy)
+        except Exception:
+            self._restart(message)
+            return
+        if step.records or step.effects or step.progress != self.progress:
+            self._store(step, message)
+        if sendable(self.progress) is not None:
+            engine.gateway.offer(self, checked)
+        if (due := next_due(self.progress, engine.settings.investigation_window)) != self.due:
+            self._set_timer(due, now)
+
+    def _store(self, step: Step, message: m.Message) -> None:
+        engine, was, progress, now = self.engine, self.progress, step.progress, step.now
+        risk, batch = engine.risk, engine.journal.batch
+        terms, holding = progress.revised or progress.intent, progress.holding
+        self.progress = batch.intents[progress.number] = progress
+        for before, after in step.moves:
+            risk.reserve(terms, holding, before, after)
+            if before is None or before.broker_id != after.broker_id:
+                engine.directory.index(self, before, after)
+            if type(message) is m.Absorb:
+                if after.filled and (before is None or before.broker_id is None):
+                    risk.reassign(holding, after, now, terms)
+            else:
+                filled, value = (ZERO, ZERO) if before is None else (before.filled, before.value)
+                if after.filled != filled or after.value != value:
+                    risk.book(holding, terms.side, after.filled - filled, after.value - value, now, terms)
+            if before is not None:
+                risk.note_outcome(terms, holding, after, now)
+                alert_on_move(engine, progress, before, after)
+        if step.records:
+            engine.journal.append(now, progress.number, terms.key, step.records)
+            for record in step.records:
+                if type(record) is Executed:
+                    engine.external.count(record.execution)
+                elif type(record) is Flagged:
+                    alert_on_flag(engine, progress, record)
+        if (verdict := progress.verdict) is not None and verdict.claimed and verdict is not was.verdict:
+            engine.external.claim(progress, verdict.claimed)
+        engine.directory.place(self)
+        engine.journal.then(self._committed, progress, step.effects)
+
+    def _committed(self, progress: Progress, effects: list[m.Effect]) -> None:
+        self.durable = progress
+        for effect in effects:
+            self.engine.gateway.perform(self, effect)
+        if self.waiters and progress.state not in LIVE_INTENTS:
+            self.wake_waiters()
+
+    def wake_waiters(self) -> None:
+        for event in self.waiters or ():
+            event.set()
+
+    def _set_timer(self, due: float | None, now: float) -> None:
+        mailroom = self.engine.mailroom
+        if self.timer is not None:
+            mailroom.cancel(self.timer)
+        self.due = due
+        self.timer = None if due is None else mailroom.after(max(due - now, 0.0), self._tick, due)
+
+    def _tick(self, due: float) -> None:
+        self.due = self.timer = None
+        self.receive(m.Tick(due))
+
+    def _absorb_unmatched(self, message: m.Message) -> None:
+        """News may tie this intent to an order whose fills came first and were booked without an owner (F3)."""
+        client_id = None
+        news: object = message
+        if isinstance(message, m.Answered | m.Queried):
+            news = message.report if isinstance(message, m.Queried) else message.outcome.report
+            client_id = self.progress.orders[message.index].client_id
+        if not isinstance(news, Report | Execution):
+            return
+        replaces, successor = (news.replaces, news.replaced_by) if isinstance(news, Report) else (None, None)
+        self.absorb(news.broker_id, news.client_id or client_id, replaces)
+        if successor is not None:
+            self.absorb(successor, None, news.broker_id)
+
+    def absorb(self, broker_id: str, client_id: str | None, parent: str | None, issued: int = 0) -> None:
+        if order := self.engine.external.take(broker_id):
+            order = replace(order, client_id=client_id or order.client_id, parent=parent)
+            # Its old owner has let go, so a failure here must restart everything rather than this actor alone.
+            message = m.Absorb(order, issued)
+            self._store(decide(self.progress, message, self.engine.now(), self.engine.policy), message)
+
+    def _restart(self, message: m.Message) -> None:
+        """D3. A failed decision changed nothing, so the journal's state is the one in hand."""
+        engine, progress, key = self.engine, self.progress, self.progress.intent.key
+        log.exception("the actor of %r crashed on %s", key, type(message).__name__, extra={"key": key})
+        now = anyio.current_time()
+        self.crashes = (*(at for at in self.crashes[-RESTARTS:] if now - at < RESTART_WINDOW), now)
+        if len(self.crashes) <= RESTARTS:
+            self.receive(message)
+        elif engine.risk.stuck.get(progress.holding) != key:
+            engine.risk.stuck[progress.holding] = key
+            text = f"the actor of {key!r} keeps crashing; its reservation stands and {progress.holding} is restricted"
+            action = "check this order at the broker, read the log for the cause, and restart the runtime"
+            engine.alerts.raise_("actor_failed", key, text, action, key=key, symbol=progress.intent.symbol)
+            if progress.orders and not isinstance(message, m.Recovered | m.Cleared | Verdict):
+                self.receive(m.Recovered())

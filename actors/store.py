@@ -1,0 +1,125 @@
+"""The port that a journal's database implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from decimal import Decimal
+
+from msgspec import Struct
+
+from tradeonce.actors.order import Order
+from tradeonce.actors.progress import Progress
+from tradeonce.actors.records import Entry
+from tradeonce.actors.values import ZERO
+
+ExecutionKey = tuple[str, str, str]
+"""Broker order ID, execution ID and holding. An adjustment has an empty broker order ID."""
+
+
+class ExternalOrder(Struct, frozen=True, omit_defaults=True):
+    """An order at the broker that no intent is known to own."""
+
+    broker_id: str
+    symbol: str
+    holding: str
+    side: str
+    order: Order
+    updated_at: float
+    identified: bool = False
+    """Whether the broker has shown its client order ID. Until then it may yet be one of ours."""
+    orphan: bool = False
+    """It has our prefix, so it was sent from a copy of this journal (R5)."""
+    booked: tuple[tuple[float, float, Decimal], ...] = ()
+    """When each part was booked, when the broker says it traded, and how much."""
+    claimed: Decimal = ZERO
+
+    @property
+    def live(self) -> bool:
+        return bool(self.order.reserved) or self.orphan or not self.identified
+
+
+class Batch(Struct):
+    """One commit. None removes an external order or a fact."""
+
+    intents: dict[int, Progress] = {}
+    client_ids: list[tuple[str, int]] = []
+    broker_ids: list[tuple[str, int]] = []
+    executions: list[ExecutionKey] = []
+    external: dict[str, ExternalOrder | None] = {}
+    facts: dict[str, str | None] = {}
+    entries: list[Entry] = []
+
+
+class Recovery(Struct, frozen=True):
+    """What is live, and where the counters stand."""
+
+    facts: dict[str, str]
+    intents: list[Progress]
+    external: list[ExternalOrder]
+    last_number: int
+    last_seq: int
+    last_at: float
+
+
+class Filter(Struct, frozen=True, kw_only=True):
+    """Which intents to list, newest first. `before` is the `number` of the last one already seen."""
+
+    states: Collection[str] = ()
+    symbol: str | None = None
+    strategy: str | None = None
+    owner: str | None = None
+    search: str | None = None
+    before: int | None = None
+    limit: int = 100
+
+
+class Store(ABC):
+    """Every failure is a `JournalError`. Reads see every commit that has returned."""
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Become the only writer, or raise `JournalInUse`."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def commit(self, batch: Batch) -> None:
+        """Store all of it or none, synced, having checked that this is still the writer."""
+
+    def may_send(self) -> bool:
+        """False once another writer could have taken over."""
+        return True
+
+    async def free_bytes(self) -> int | None:
+        """Room left to write in, where that can be known. Raises if the journal is no longer in place."""
+        return None
+
+    @abstractmethod
+    async def recover(self) -> Recovery: ...
+
+    @abstractmethod
+    async def find(
+        self, *, keys: Collection[str] = (), client_ids: Collection[str] = (), broker_ids: Collection[str] = ()
+    ) -> tuple[list[Progress], list[ExternalOrder]]: ...
+
+    @abstractmethod
+    async def seen(self, executions: Sequence[ExecutionKey]) -> set[ExecutionKey]:
+        """A set that holds those of `executions` that are stored."""
+
+    @abstractmethod
+    async def keys(self, after: int, limit: int) -> list[tuple[int, str]]:
+        """Intent numbers with their keys, in order."""
+
+    @abstractmethod
+    async def intents(self, where: Filter) -> list[Progress]: ...
+
+    @abstractmethod
+    async def external(self, *, holding: str | None = None, since: float = 0.0, limit: int) -> list[ExternalOrder]:
+        """Newest first."""
+
+    @abstractmethod
+    async def history(self, number: int) -> list[Entry]: ...
+
+    @abstractmethod
+    async def entries(self, after: int, limit: int) -> list[Entry]:
+        """Entries that hold a record past that sequence number, in order."""

@@ -1,0 +1,72 @@
+"""Which of an order's moves need a person, and what to tell them."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING
+
+from tradeonce.actors.intent import SELL
+from tradeonce.actors.order import Order
+from tradeonce.actors.progress import Progress
+from tradeonce.actors.records import Flagged
+from tradeonce.actors.states import EXPIRED, NOT_PLACED, REJECTED, IntentState
+
+if TYPE_CHECKING:
+    from tradeonce.actors.engine import Engine
+
+_FAILED = (REJECTED, NOT_PLACED, EXPIRED)
+
+
+def alert_on_move(engine: Engine, progress: Progress, before: Order, after: Order) -> None:
+    if after.unresolved != before.unresolved:
+        _unresolved(engine, progress, after)
+    if after.state in _FAILED and after.state is not before.state:
+        _failed(engine, progress, after)
+
+
+def alert_on_flag(engine: Engine, progress: Progress, flag: Flagged) -> None:
+    if flag.code != "late_fill":
+        terms = progress.terms
+        text = f"{flag.text}. {terms.key!r} asked to {terms.side} {terms.quantity} and has traded {progress.filled}"
+        action = f"read `tradeonce explain {shlex.quote(terms.key)}`, and trade out of any excess"
+        engine.alerts.raise_(
+            flag.code, flag.order, text, action, key=terms.key, symbol=terms.symbol, client_id=flag.order
+        )
+
+
+def _unresolved(engine: Engine, progress: Progress, order: Order) -> None:
+    terms = progress.terms
+    if not order.unresolved:
+        engine.alerts.clear("unresolved", order.name, f"order {order.name} of {terms.key!r} is {order.state}")
+        return
+    worst = engine.risk.exposure(progress.holding).worst(terms.side)
+    text = (
+        f"order {order.name} of {terms.key!r}, to {terms.side} {order.reserved} {terms.symbol}, is unresolved: "
+        f"{order.reason}, and {order.attempts - order.sends} lookups have not found it. "
+        f"At worst the position becomes {-worst if terms.side == SELL else worst}"
+    )
+    action = (
+        f"search the broker's order book for {order.name}; if the broker confirms that it has no such order, "
+        f"run `tradeonce resolve {shlex.quote(terms.key)}`"
+    )
+    engine.alerts.raise_(
+        "unresolved", order.name, text, action, key=terms.key, symbol=terms.symbol, client_id=order.name
+    )
+
+
+def _failed(engine: Engine, progress: Progress, order: Order) -> None:
+    terms = progress.terms
+    requeue = f"`tradeonce requeue {shlex.quote(terms.key)}`"
+    held = engine.risk.exposure(progress.holding).position.quantity
+    closing = held > 0 if terms.side == SELL else held < 0
+    lost = order.state is REJECTED or order.code in ("deadline", "attempt_cap") or (order.parent and not order.sends)
+    if order.code == "login_needed":
+        engine.reconciler.ask()
+    if order.code == "person_needed":
+        code, about, action = "person_needed", progress.holding, f"do what the broker asks, then run {requeue}"
+    elif closing and lost and progress.state is not IntentState.SATISFIED:
+        code, about, action = "exit_failed", progress.holding, f"check that the position is protected, or run {requeue}"
+    else:
+        return
+    text = f"{terms.key!r} did not {terms.side} {terms.symbol} ({order.reason or order.state}), and {held} is held"
+    engine.alerts.raise_(code, about, text, action, key=terms.key, symbol=terms.symbol, client_id=order.name)
