@@ -1,22 +1,38 @@
 """The `tradeonce` command. Commands import what they need when they run, so that start-up stays quick."""
 
+from typing import Annotated
+
 import typer
 
 from tradeonce.actors.errors import TradeonceError
 from tradeonce.cli.broker import broker
+from tradeonce.cli.demo import demo
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
 app.command()(broker)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"tradeonce {version('tradeonce')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _about() -> None:
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
     """An order execution runtime in which each decision trades at most once."""
 
 
 def main() -> None:
     try:
-        app()
+        app(prog_name="tradeonce")
     except TradeonceError as error:
         typer.echo(f"error: {error}", err=True)
         raise SystemExit(1) from None
