@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format bench
 
 demo: .venv/installed
 	$(BIN)/tradeonce demo
@@ -21,6 +21,15 @@ lint: .venv/dev-installed
 format: .venv/dev-installed
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+# The peers get an environment of their own. NautilusTrader needs Python 3.12 or later.
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m bench.fill
+
+.venv-bench/installed: pyproject.toml bench/peers.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -e . -r bench/peers.txt
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

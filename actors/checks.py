@@ -97,6 +97,8 @@ def _look_alike(risk: Risk, new: Proposal) -> Verdict | None:
     if exposure is None or new.held:
         return None
     side = exposure.sides[intent.side]
+    if not (side.unknown or side.unanswered):
+        return None
     doubts = list(side.unknown.values())
     for doubt in side.unanswered.values():
         if new.now - doubt.since <= _UNANSWERED_FOR:

@@ -56,7 +56,11 @@ def _admit(step: Step, message: m.Admit) -> None:
     )
     if requeue or message.verdict is not None or message.cancel_at is not None:
         step.update(verdict=message.verdict, cancel_at=message.cancel_at, cancelled=False)
-    if message.verdict is None:
+    if (cleared := message.cleared) is not None:
+        step.prepare(cleared.ticket.quantity, message.deadline, "admitted", client_id=cleared.ticket.client_id)
+        _cleared(step, cleared)
+        step.moves = [(None, step.orders[0])]
+    elif message.verdict is None:
         step.prepare(progress.rest, message.deadline, "requeue" if requeue else "admitted", resend=requeue)
 
 
@@ -76,7 +80,7 @@ def _cleared(step: Step, message: m.Cleared) -> None:
         checks=0,
     )
     step.put(index, order, "cleared")
-    step.records.append(Attempt(order.name, attempt, "submit", message.request))
+    step.records.append(Attempt(message.ticket.client_id, attempt, "submit", message.request))
     step.effects.append(m.SendOrder(index, attempt, message.ticket, message.request))
 
 

@@ -18,7 +18,7 @@ from tradeonce.actors.messages import Message, Poll
 from tradeonce.actors.order import Order
 from tradeonce.actors.progress import Progress
 from tradeonce.actors.states import LIVE_INTENTS
-from tradeonce.actors.store import ExecutionKey
+from tradeonce.actors.store import Batch, ExecutionKey
 from tradeonce.actors.venue import Adjustment, Execution, Report
 
 if TYPE_CHECKING:
@@ -60,7 +60,8 @@ class Directory:
         bit = zlib.crc32(key.encode()) % _FILTER_BITS
         return not (self._unfiltered or self._filter[bit >> 3] >> (bit & 7) & 1)
 
-    def remember(self, key: str) -> None:
+    def admitted(self, number: int, key: str) -> None:
+        self.last_number = max(number, self.last_number)
         bit = zlib.crc32(key.encode()) % _FILTER_BITS
         self._filter[bit >> 3] |= 1 << (bit & 7)
 
@@ -78,8 +79,8 @@ class Directory:
         (self.live if progress.live else self._finished)[progress.intent.key] = actor
         return actor
 
-    def index(self, actor: IntentActor, before: Order | None, order: Order) -> None:
-        batch, number = self._engine.journal.batch, actor.progress.number
+    def index(self, actor: IntentActor, before: Order | None, order: Order, batch: Batch) -> None:
+        number = actor.progress.number
         if before is None and order.client_id is not None and order.client_id not in self._by_client_id:
             self._by_client_id[order.client_id] = actor
             if order.broker_id is None or self._engine.policy.identity.made(order.client_id):
@@ -98,7 +99,8 @@ class Directory:
             self.live.pop(key, None)
             self._finished[key] = actor
             self._finished.move_to_end(key)
-            self._evict()
+            if len(self._finished) > KEEP_FINISHED + KEEP_FINISHED // 16:
+                self._evict()
 
     def _evict(self) -> None:
         finished = self._finished
@@ -199,8 +201,8 @@ class Directory:
         """Read the old keys in the background, a little at a time, so that start-up does not wait for history."""
         after = 0
         while after < self._unfiltered and (page := await self._engine.store.keys(after, 1000)):
-            for _, key in page:
-                self.remember(key)
+            for number, key in page:
+                self.admitted(number, key)
             after = page[-1][0]
             await anyio.sleep(0.002)
         self._unfiltered = 0

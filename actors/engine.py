@@ -8,6 +8,7 @@ from anyio.abc import TaskGroup
 from msgspec import Struct
 
 from tradeonce.actors import controls
+from tradeonce.actors.admission import Admission
 from tradeonce.actors.alerts import Alerts
 from tradeonce.actors.desk import Desk
 from tradeonce.actors.directory import Directory
@@ -69,12 +70,13 @@ class Engine:
         self.gateway = Gateway(self, tasks)
         written_at = None if opening else recovery.last_at or identity.opened_at
         self.reconciler = Reconciler(self, written_at, verified=opening is not None)
+        self.admission = Admission(self)
         self.desk = Desk(self)
 
     async def start(self, recovery: Recovery, opening: Opening | None) -> None:
         """Returns once the first pass has ended, well or not, or `start_timeout` has passed."""
-        self._spawn(self.journal.run, vital=True)
-        self._spawn(self.mailroom.run, vital=True)
+        for vital in (self.journal.run, self.journal.release_when_under_way, self.mailroom.run):
+            self._spawn(vital, vital=True)
         self.mailroom.call(self._recover, recovery)
         if opening is not None:
             self.mailroom.call(self._open, opening)
@@ -136,7 +138,8 @@ class Engine:
             self.close()
 
     async def synced(self) -> None:
-        await self.journal.synced()
+        if syncing := self.journal.syncing():
+            await syncing.wait()
         if self.journal.closed:
             raise Restarting
 
@@ -154,7 +157,8 @@ class Engine:
             while not self.journal.closed and (self.gateway.in_flight or (self.leaving and self._unsettled())):
                 await anyio.sleep(0.01)
         self.gateway.closed = True
-        await self.journal.synced()
+        if syncing := self.journal.syncing():
+            await syncing.wait()
 
     def _unsettled(self) -> bool:
         return any(

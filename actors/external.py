@@ -17,7 +17,7 @@ from tradeonce.actors.progress import Progress, Verdict, denial
 from tradeonce.actors.records import Executed, External, Record
 from tradeonce.actors.risk import Halt
 from tradeonce.actors.states import CANCELLED, WORKING, IntentState
-from tradeonce.actors.store import ExternalOrder
+from tradeonce.actors.store import Batch, ExternalOrder
 from tradeonce.actors.values import ZERO
 from tradeonce.actors.venue import Adjustment, Execution, Report
 
@@ -72,7 +72,7 @@ class ExternalActivity:
             if news.at < engine.policy.identity.opened_at + _SKEW:
                 engine.risk.exposure(one.holding).position.maybe_in_opening += traded if one.side == BUY else -traded
         for execution in fresh:
-            self.count(execution, opening)
+            self.count(execution, engine.journal.batch, opening)
         self._change(was, one, [] if opening else [Executed(execution) for execution in fresh])
         if one.orphan and not was.orphan:
             self._found_orphan(one)
@@ -85,9 +85,9 @@ class ExternalActivity:
             order = replace(was.order, state=CANCELLED, ended=CANCELLED) if was.order.state in WORKING else was.order
             self._change(was, replace(was, order=order, identified=True), [])
 
-    def count(self, execution: Execution, opening: bool = False) -> None:
+    def count(self, execution: Execution, batch: Batch, opening: bool = False) -> None:
         """Note a first sight of an execution, ours or not, with what it moved besides its own quantity."""
-        self._engine.journal.batch.executions.append((execution.broker_id, execution.id, execution.holding))
+        batch.executions.append((execution.broker_id, execution.id, execution.holding))
         if not opening:
             for holding, quantity in execution.moves:
                 self._engine.risk.adjust(holding, quantity)
@@ -117,7 +117,7 @@ class ExternalActivity:
             return None
         engine = self._engine
         self._drop(one)
-        self._unsaved[broker_id] = engine.journal.commits + 2
+        self._unsaved[broker_id] = engine.journal.sealed + 1
         engine.journal.batch.external[broker_id] = None
         engine.risk.reserve_external(one.holding, one.side, -one.order.reserved)
         if self.orphans.pop(one.order.client_id, None) and not self.orphans:
@@ -210,7 +210,7 @@ class ExternalActivity:
         new = one.broker_id not in self.orders
         one = engine.journal.batch.external[one.broker_id] = replace(one, updated_at=engine.now())
         self._keep(one)
-        self._unsaved[one.broker_id] = engine.journal.commits + 2
+        self._unsaved[one.broker_id] = engine.journal.sealed + 1
         engine.risk.reserve_external(one.holding, one.side, order.reserved - was.order.reserved)
         moved = (order.state, order.filled, order.quantity) != (was.order.state, was.order.filled, was.order.quantity)
         if (new or moved or one.identified != was.identified) and not self._may_be_ours(one):

@@ -29,36 +29,38 @@ class Hold(Enum):
     AGREEMENT = auto()
 
 
-def judge(engine: Engine, actor: IntentActor, order: Order, checked: bool) -> Decimal | Verdict | Hold:
-    """The quantity to send now, why to send nothing, or what to wait for."""
+def judge(engine: Engine, actor: IntentActor, order: Order | None) -> Decimal | Verdict | Hold:
+    """The quantity to send now, why to send nothing, or what to wait for.
+
+    With no `order`, the intent is being admitted, and risk has passed it in this same turn.
+    """
     progress, instrument, risk = actor.progress, actor.instrument, engine.risk
     terms = progress.revised or progress.intent
     if instrument is None or not engine.reconciler.started:
         return Hold.BROKER
     if not (terms.reduce_only or engine.reconciler.established or risk.halt):
         return Hold.BROKER
-    if order.resend and (twin := engine.external.twin(progress)):
-        return twin
-    if not (checked or terms.reduce_only):
-        rules, market, size = risk.rules(terms, progress.holding), engine.market, order.quantity
-        proposal = Proposal(
-            terms, instrument, rules, size, engine.now(), market.last_price, market.priced_as, held=size
-        )
-        if verdict := recheck(risk, proposal):
-            return verdict
+    size = terms.quantity if order is None else order.quantity
+    if order is not None:
+        if order.resend and (twin := engine.external.twin(progress)):
+            return twin
+        if not terms.reduce_only:
+            rules, prices = risk.rules(terms, progress.holding), (engine.market.last_price, engine.market.priced_as)
+            if verdict := recheck(risk, Proposal(terms, instrument, rules, size, engine.now(), *prices, held=size)):
+                return verdict
     if (terms.side == BUY and not terms.reduce_only) or not risk.must_not_cross(terms, progress.holding):
-        return order.quantity
-    return _within_holding(engine, actor, terms, order, instrument)
+        return size
+    return _within_holding(engine, actor, terms, size, order is not None and order.state is UNKNOWN, instrument)
 
 
 def _within_holding(
-    engine: Engine, actor: IntentActor, terms: Intent, order: Order, instrument: Instrument
+    engine: Engine, actor: IntentActor, terms: Intent, size: Decimal, already_out: bool, instrument: Instrument
 ) -> Decimal | Verdict | Hold:
     reconciler, exposure = engine.reconciler, engine.risk.exposure(instrument.holding)
     position, side = exposure.position, exposure.sides[terms.side]
     ours = position.quantity if terms.side == SELL else -position.quantity
-    leaving = side.reserved - side.unsent - (order.reserved if order.state is UNKNOWN else ZERO)
-    wanted = _floor(order.quantity, instrument)
+    leaving = side.reserved - side.unsent - (size if already_out else ZERO)
+    wanted = _floor(size, instrument)
     enough = ZERO < wanted <= ours - leaving
     if enough and not (terms.reduce_only or instrument.shortable or exposure.gap):
         return wanted
@@ -80,7 +82,7 @@ def _within_holding(
     if (low < 0 or high > 0) and position.broken_by is None and not fee:
         return Hold.AGREEMENT
     free = _floor(min(held - leaving, wanted), instrument)
-    if free > 0 and terms.reduce_only and order.state is not UNKNOWN:
+    if free > 0 and terms.reduce_only and not already_out:
         return free
     return _refusal(terms, exposure, held, leaving, flat=not (ours or low or high))
 

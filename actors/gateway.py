@@ -18,6 +18,7 @@ from tradeonce.actors.intent_actor import IntentActor
 from tradeonce.actors.lane import Lane
 from tradeonce.actors.mailroom import Timer
 from tradeonce.actors.pacer import CANCELS, ORDERS
+from tradeonce.actors.progress import Verdict, denial
 from tradeonce.actors.states import LIVE, SUBMITTING, UNKNOWN
 from tradeonce.actors.venue import Connected, Cue, News, Outcome, Result, Ticket
 
@@ -57,17 +58,26 @@ class Gateway:
     def queued(self) -> int:
         return len(self._exits) + len(self._entries) + len(self.held)
 
-    def expected_wait(self, is_exit: bool) -> float:
-        ahead = len(self._exits) if is_exit else self.queued
-        return self._venue.pacer.wait(self._venue.submit_cost, ORDERS, ahead + 1)
+    def expected_wait(self, is_exit: bool, queued: int) -> float:
+        return self._venue.pacer.wait(self._venue.submit_cost, ORDERS, 1 + (len(self._exits) if is_exit else queued))
 
-    def offer(self, actor: IntentActor, checked: bool = False) -> None:
+    def clear_at_once(self, actor: IntentActor) -> m.Cleared | None:
+        """For an intent being admitted: its clearance, if nothing is ahead of it or in its way."""
+        intent = actor.progress.intent
+        if not (self._exits or self._entries) and self._wait(intent.reduce_only) == 0:
+            ruling = judge(self._engine, actor, None)
+            if isinstance(ruling, Decimal):
+                cleared = self._clear(actor, self._engine.policy.identity.client_id(intent.key, 1), ruling)
+                return cleared if isinstance(cleared, m.Cleared) else None
+        return None
+
+    def offer(self, actor: IntentActor) -> None:
         """An order is ready. It queues as `prepared`, so that a crash leaves it known (S7)."""
         if actor in self.held or actor in self._entries or actor in self._exits:
             return
         is_exit = actor.progress.intent.reduce_only
         first = not self._exits and (is_exit or not self._entries)
-        if not self._try(actor, checked, go=first and self._wait(is_exit) == 0):
+        if not self._try(actor, go=first and self._wait(is_exit) == 0):
             (self._exits if is_exit else self._entries)[actor] = None
             if self._timer is None or first:
                 self._pump()
@@ -100,45 +110,41 @@ class Gateway:
                     self._timer = self._engine.mailroom.after(min(max(wait, 0.001), 1.0), self._pump)
                 return
             del queue[actor]
-            self._try(actor, False, go=True)
+            self._try(actor, go=True)
 
-    def _try(self, actor: IntentActor, checked: bool, go: bool) -> bool:
+    def _try(self, actor: IntentActor, go: bool) -> bool:
         """Send, stop or hold the order. False if all it lacks is its turn."""
         engine, progress = self._engine, actor.progress
         order = sendable(progress)
         if order is None or (engine.risk.stuck and engine.risk.stuck.get(progress.holding) == progress.intent.key):
             return True
-        ruling = judge(engine, actor, order, checked)
+        ruling = judge(engine, actor, order)
         if isinstance(ruling, Hold):
             self.held[actor] = ruling
             if ruling is not Hold.BROKER:
                 engine.reconciler.ask_look(full=ruling is not Hold.LOOK, soon=ruling is not Hold.AGREEMENT)
             elif actor.instrument is None:
-                engine.desk.prepare_later(actor)
+                engine.admission.prepare_later(actor)
             return True
-        if isinstance(ruling, Decimal):
-            if not go:
-                return False
-            self._clear(actor, order.client_id or "", ruling)
-        else:
-            actor.receive(ruling)
+        if isinstance(ruling, Decimal) and not go:
+            return False
         actor.needs_pass = None
+        actor.receive(self._clear(actor, order.name, ruling) if isinstance(ruling, Decimal) else ruling)
         return True
 
-    def _clear(self, actor: IntentActor, client_id: str, quantity: Decimal) -> None:
-        progress = actor.progress
+    def _clear(self, actor: IntentActor, client_id: str, quantity: Decimal) -> m.Cleared | Verdict:
         if actor.instrument is None:
             raise RuntimeError("the gate cleared an order without its instrument")
-        ticket = Ticket(client_id, actor.instrument, quantity, progress.revised or progress.intent)
+        ticket = Ticket(client_id, actor.instrument, quantity, actor.progress.revised or actor.progress.intent)
         try:
-            request = self._venue.prepare(ticket)
+            return m.Cleared(ticket, self._venue.prepare(ticket))
         except Exception as error:
-            actor.receive(self._engine.desk.unpreparable(error))
-            return
-        actor.receive(m.Cleared(ticket, request))
-        if actor.progress is not progress:
-            self._venue.pacer.spend(self._venue.submit_cost)
-            self.in_flight += 1
+            return denial(error.code if isinstance(error, TradeonceError) else "adapter_error", failure(error))
+
+    def count_send(self) -> None:
+        """An order has been recorded as about to leave."""
+        self._venue.pacer.spend(self._venue.submit_cost)
+        self.in_flight += 1
 
     def perform(self, actor: IntentActor, effect: m.Effect) -> None:
         if isinstance(effect, m.SendOrder):

@@ -15,9 +15,8 @@ from tradeonce.actors.progress import Progress, Verdict
 from tradeonce.actors.records import Executed, Flagged
 from tradeonce.actors.states import LIVE_INTENTS
 from tradeonce.actors.step import Step
-from tradeonce.actors.values import ZERO
 from tradeonce.actors.venue import Execution, Instrument, Report
-from tradeonce.actors.watch import alert_on_flag, alert_on_move
+from tradeonce.actors.watch import FAILED, alert_on_flag, alert_on_move
 
 if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
@@ -58,8 +57,8 @@ class IntentActor:
     def tell(self, message: m.Message) -> None:
         self.engine.mailroom.post(self.receive, message)
 
-    def receive(self, message: m.Message, now: float | None = None, checked: bool = False) -> None:
-        """One turn. `checked` says that risk has passed the order in this same turn."""
+    def receive(self, message: m.Message, now: float | None = None) -> None:
+        """One turn."""
         engine = self.engine
         if self.evicted:
             engine.directory.forward(self.progress.intent.key, message)
@@ -74,41 +73,45 @@ class IntentActor:
             return
         if step.records or step.effects or step.progress != self.progress:
             self._store(step, message)
-        if sendable(self.progress) is not None:
-            engine.gateway.offer(self, checked)
-        if (due := next_due(self.progress, engine.settings.investigation_window)) != self.due:
+        due = None
+        if self.progress.state in LIVE_INTENTS:
+            if sendable(self.progress) is not None:
+                engine.gateway.offer(self)
+            due = next_due(self.progress, engine.settings.investigation_window)
+        if due != self.due:
             self._set_timer(due, now)
 
     def _store(self, step: Step, message: m.Message) -> None:
         engine, was, progress, now = self.engine, self.progress, step.progress, step.now
-        risk, batch = engine.risk, engine.journal.batch
+        risk, journal = engine.risk, engine.journal
         terms, holding = progress.revised or progress.intent, progress.holding
-        self.progress = batch.intents[progress.number] = progress
+        self.progress = progress
+        batch = journal.write(progress, now, step.records, self._committed, step.effects)
         for before, after in step.moves:
             risk.reserve(terms, holding, before, after)
             if before is None or before.broker_id != after.broker_id:
-                engine.directory.index(self, before, after)
+                engine.directory.index(self, before, after, batch)
             if type(message) is m.Absorb:
                 if after.filled and (before is None or before.broker_id is None):
                     risk.reassign(holding, after, now, terms)
-            else:
-                filled, value = (ZERO, ZERO) if before is None else (before.filled, before.value)
-                if after.filled != filled or after.value != value:
-                    risk.book(holding, terms.side, after.filled - filled, after.value - value, now, terms)
-            if before is not None:
+            elif before is not None and (after.filled != before.filled or after.value != before.value):
+                risk.book(holding, terms.side, after.filled - before.filled, after.value - before.value, now, terms)
+            if before is not None and (
+                risk.signatures or after.state in FAILED or after.unresolved != before.unresolved
+            ):
                 risk.note_outcome(terms, holding, after, now)
                 alert_on_move(engine, progress, before, after)
-        if step.records:
-            engine.journal.append(now, progress.number, terms.key, step.records)
-            for record in step.records:
-                if type(record) is Executed:
-                    engine.external.count(record.execution)
-                elif type(record) is Flagged:
-                    alert_on_flag(engine, progress, record)
+        for record in step.records:
+            if type(record) is Executed:
+                engine.external.count(record.execution, batch)
+            elif type(record) is Flagged:
+                alert_on_flag(engine, progress, record)
+        for effect in step.effects:
+            if type(effect) is m.SendOrder:
+                engine.gateway.count_send()
         if (verdict := progress.verdict) is not None and verdict.claimed and verdict is not was.verdict:
             engine.external.claim(progress, verdict.claimed)
         engine.directory.place(self)
-        engine.journal.then(self._committed, progress, step.effects)
 
     def _committed(self, progress: Progress, effects: list[m.Effect]) -> None:
         self.durable = progress

@@ -1,20 +1,32 @@
 """The journal actor: gathers what turns write, commits it in groups, and only then lets its effects happen (S1)."""
 
+from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, TypeVar
 
 import anyio
 import msgspec
 
 from tradeonce.actors.errors import JournalError
 from tradeonce.actors.mailroom import Mailroom, Signal
+from tradeonce.actors.progress import Progress
 from tradeonce.actors.records import Entry, Record
 from tradeonce.actors.store import Batch, Recovery, Store
 
-_Args = TypeVarTuple("_Args")
 _T = TypeVar("_T")
 
 Listener = Callable[[list[Entry]], None]
+_Effects = list[tuple[Callable[[Progress, Any], None], Progress, Any]]
+
+_EMPTY = Batch()
+_WORTH_SPLITTING = 24
+_encode = msgspec.json.Encoder().encode
+
+
+class _Group(msgspec.Struct, frozen=True):
+    batch: Batch
+    effects: _Effects
+    synced: anyio.Event
 
 
 class Journal:
@@ -27,17 +39,21 @@ class Journal:
         self._listener = listener
         self._recovered = recovery.facts
         self._facts: dict[str, object] = {}
-        self._effects: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
+        self._effects: _Effects = []
         self._batch = Batch()
         self._dirty = False
         self._work = Signal()
         self._synced: anyio.Event | None = None
-        self._syncing: anyio.Event | None = None
+        self._groups: deque[_Group] = deque()
+        self._landed = 0
+        """1 while the first group is durable but not yet released."""
+        self._under_way = Signal()
+        self._split_at = 0
         self._seq = recovery.last_seq
         self.closed = False
         self.committed = Signal()
         self.committed_seq = recovery.last_seq
-        self.commits = 0
+        self.sealed = self.commits = 0
         self.commit_seconds = 0.0
         """How long the last commit took."""
 
@@ -59,7 +75,7 @@ class Journal:
 
     @property
     def idle(self) -> bool:
-        return not self._dirty and self._syncing is None
+        return not self._dirty and not self._groups
 
     @property
     def backlog(self) -> int:
@@ -68,71 +84,99 @@ class Journal:
     def set(self, name: str, fact: object) -> None:
         """Store a fact as it stands when the commit begins. None removes it."""
         self._facts[name] = fact
-        self.batch.facts[name] = None
-
-    def append(self, at: float, number: int, key: str | None, records: list[Record]) -> None:
-        self._seq += len(records)
-        entries = self.batch.entries
-        if entries and (last := entries[-1]).number == number and last.at == at:
-            entries[-1] = Entry(self._seq, at, number, key, last.records + records)
-        else:
-            entries.append(Entry(self._seq, at, number, key, records))
-
-    def record(self, *records: Record) -> None:
-        self.append(self._now(), 0, None, list(records))
-
-    def then(self, effect: Callable[[*_Args], object], *args: *_Args) -> None:
-        """Run `effect` once everything written so far is durable."""
-        self._effects.append((effect, args))
         if not self._dirty:
             self._dirty = True
             self._work.wake()
 
-    async def synced(self) -> None:
-        """Wait until everything written so far is durable, or the journal is closed."""
+    def record(self, *records: Record) -> None:
+        """Write records that belong to no intent."""
+        self._seq += len(records)
+        self.batch.entries.append(Entry(self._seq, self._now(), 0, None, list(records)))
+
+    def write(
+        self, progress: Progress, at: float, records: list[Record], then: Callable[[Progress, _T], None], effects: _T
+    ) -> Batch:
+        """Write an intent's step, and have `then` called with it once it is durable."""
+        batch = self._batch
+        batch.intents[progress.number] = progress
+        if records:
+            self._seq += len(records)
+            batch.entries.append(Entry(self._seq, at, progress.number, progress.intent.key, records))
+        self._effects.append((then, progress, effects))
+        if not self._dirty:
+            self._dirty = True
+            self._work.wake()
+        elif len(self._effects) == self._split_at and not self._groups:
+            self._mailroom.post(self._seal)
+        return batch
+
+    def syncing(self) -> anyio.Event | None:
+        """Set when everything written so far is durable, or the journal is closed. None if that is so already."""
         if self.closed:
-            return
+            return None
         if self._dirty:
             self._synced = self._synced or anyio.Event()
-            await self._synced.wait()
-        elif self._syncing is not None:
-            await self._syncing.wait()
+            return self._synced
+        return self._groups[-1].synced if self._groups else None
 
     def close(self) -> None:
         """Commit nothing more, and wake those who wait."""
         self.closed = True
-        for event in (self._synced, self._syncing):
+        for event in (self._synced, *(group.synced for group in self._groups)):
             if event is not None:
                 event.set()
         self.committed.wake()
 
+    def _seal(self) -> None:
+        for name, fact in self._facts.items():
+            self._batch.facts[name] = None if fact is None else _encode(fact).decode()
+        self._groups.append(_Group(self._batch, self._effects, self._synced or anyio.Event()))
+        self._batch, self._effects, self._facts, self._synced, self._dirty = Batch(), [], {}, None, False
+        self.sealed += 1
+
     async def run(self) -> None:
+        """Callers that all wait for one commit would leave the loop idle during it, and the disk idle after it. So a
+        large group that finds the disk idle is split, and each half then works while the other is being written."""
+        groups = self._groups
         while not self.closed:
-            if not self._dirty:
-                await self._work.wait()
-                continue
-            batch, effects, facts = self._batch, self._effects, self._facts
-            self._batch, self._effects, self._facts, self._dirty = Batch(), [], {}, False
-            done = self._syncing = self._synced or anyio.Event()
-            self._synced = None
-            for name, fact in facts.items():
-                if fact is not None:
-                    batch.facts[name] = msgspec.json.encode(fact).decode()
-            if batch != self._batch:
+            if len(groups) == self._landed:
+                if not self._dirty:
+                    await self._work.wait()
+                    continue
+                self._seal()
+            group = groups[self._landed]
+            if group.batch != _EMPTY:
+                group.batch.under_way = self._under_way.wake if self._landed else None
                 began = anyio.current_time()
                 # A cancelled wait does not stop a commit, so its outcome must be waited for.
                 with anyio.CancelScope(shield=True):
-                    await self._store.commit(batch)
+                    await self._store.commit(group.batch)
                 self.commit_seconds = anyio.current_time() - began
-                self.commits += 1
-            self._syncing = None
-            self._mailroom.post(self._release, batch.entries, effects)
-            done.set()
+            self.commits += 1
+            self._split_at = len(group.effects) // 2 if len(group.effects) >= _WORTH_SPLITTING else 0
+            more = self._dirty or len(groups) > self._landed + 1
+            self._release()
+            self._landed = 1
+            if not (more and self._store.needs_gil and len(group.effects) >= _WORTH_SPLITTING // 2):
+                self._release()
 
-    def _release(self, entries: list[Entry], effects: list[tuple[Callable[..., object], tuple[Any, ...]]]) -> None:
-        for effect, args in effects:
-            effect(*args)
-        if entries:
+    async def release_when_under_way(self) -> None:
+        """The work that a commit releases would keep the GIL from the next commit's thread, so that goes first."""
+        while True:
+            await self._under_way.wait()
+            self._release()
+
+    def _release(self) -> None:
+        if self._landed:
+            self._landed = 0
+            group = self._groups.popleft()
+            self._mailroom.post(self._carry_out, group)
+            group.synced.set()
+
+    def _carry_out(self, group: _Group) -> None:
+        for then, progress, effects in group.effects:
+            then(progress, effects)
+        if entries := group.batch.entries:
             self.committed_seq = entries[-1].seq
             self.committed.wake()
             self._listener(entries)

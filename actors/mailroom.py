@@ -83,7 +83,9 @@ class Mailroom:
             self._crash(error)
             raise Restarting from error
         finally:
-            self._context.run(self._deliver)
+            if self._queue:
+                self._context.run(self._deliver)
+            self._busy = self._queue.maxlen == 0
 
     def close(self) -> None:
         self._busy = True

@@ -15,20 +15,21 @@ class _Message(Struct, frozen=True, tag=True, gc=False):
     pass
 
 
-class Admit(_Message, frozen=True):
-    """Begin, or with `by` requeue. With a verdict, no order is made."""
-
-    verdict: Verdict | None
-    deadline: float
-    cancel_at: float | None
-    by: str | None = None
-
-
 class Cleared(_Message, frozen=True):
     """Risk and the rate limit let the newest order go."""
 
     ticket: Ticket
     request: str
+
+
+class Admit(_Message, frozen=True):
+    """Begin, or with `by` requeue. With a verdict, no order is made; if already cleared, it need not queue."""
+
+    verdict: Verdict | None
+    deadline: float
+    cancel_at: float | None
+    by: str | None = None
+    cleared: Cleared | None = None
 
 
 class Answered(_Message, frozen=True):

@@ -93,12 +93,14 @@ class Step:
         """End an order that the broker is not showing."""
         self.put(index, replace(self.orders[index], state=state, code=code, reason=reason), cause)
 
-    def prepare(self, quantity: Decimal, deadline: float, cause: str, resend: bool = False) -> None:
+    def prepare(
+        self, quantity: Decimal, deadline: float, cause: str, resend: bool = False, client_id: str | None = None
+    ) -> None:
         progress = self.progress
         terms, issued = progress.revised or progress.intent, progress.issued + 1
         self.progress = replace(progress, issued=issued)
         parent = self.orders[-1].name if self.orders else None
-        client_id = self.policy.identity.client_id(terms.key, issued)
+        client_id = client_id or self.policy.identity.client_id(terms.key, issued)
         order = Order(
             client_id,
             PREPARED,
@@ -160,7 +162,8 @@ class Step:
                 live = orders[-1]
             progress = self.progress
         state, code, reason = _ended(progress, orders, filled) if live is None else _live(progress, live)
-        if state is not progress.state or code != progress.code or filled != progress.filled:
+        # Admission says that the intent is pending, so only a move from there is a change.
+        if state is not progress.state or code != (progress.code or "sending") or filled != progress.filled:
             self.records.append(Changed(state, code, filled, reason))
         at = self.now if self.records else progress.updated_at
         return replace(

@@ -1,7 +1,7 @@
 """The port that a journal's database implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
 
 from msgspec import Struct
@@ -47,6 +47,8 @@ class Batch(Struct):
     external: dict[str, ExternalOrder | None] = {}
     facts: dict[str, str | None] = {}
     entries: list[Entry] = []
+    under_way: Callable[[], None] | None = None
+    """For a store that `needs_gil` to call, on the event loop, once the commit can go on without it."""
 
 
 class Recovery(Struct, frozen=True):
@@ -74,6 +76,9 @@ class Filter(Struct, frozen=True, kw_only=True):
 
 class Store(ABC):
     """Every failure is a `JournalError`. Reads see every commit that has returned."""
+
+    needs_gil = False
+    """Whether a commit runs on a thread, which cannot start while the event loop is busy."""
 
     @abstractmethod
     async def open(self) -> None:

@@ -14,13 +14,13 @@ from tradeonce.actors.states import EXPIRED, NOT_PLACED, REJECTED, IntentState
 if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
 
-_FAILED = (REJECTED, NOT_PLACED, EXPIRED)
+FAILED = (REJECTED, NOT_PLACED, EXPIRED)
 
 
 def alert_on_move(engine: Engine, progress: Progress, before: Order, after: Order) -> None:
     if after.unresolved != before.unresolved:
         _unresolved(engine, progress, after)
-    if after.state in _FAILED and after.state is not before.state:
+    if after.state in FAILED and after.state is not before.state:
         _failed(engine, progress, after)
 
 

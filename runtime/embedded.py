@@ -6,7 +6,6 @@ import os
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import suppress
 from decimal import Decimal
 from typing import Self, TypeVar, TypeVarTuple
 
@@ -311,11 +310,15 @@ class Runtime:
 
     async def _with(self, call: Callable[[Engine], Awaitable[_T]]) -> _T:
         """Every call is safe to repeat, so one that meets a restart of the actors is simply made again."""
-        supervisor = self._running()
+        supervisor = self._supervisor or self._running()
         while True:
-            engine = await supervisor.ready()
-            with suppress(Restarting):
+            engine = supervisor.engine
+            if engine is None or engine.journal.closed or engine.leaving:
+                engine = await supervisor.ready()
+            try:
                 return await call(engine)
+            except Restarting:
+                continue
 
     async def _turn(self, turn: Callable[[Engine, *_Args], _T], *args: *_Args) -> _T:
         async def committed(engine: Engine) -> _T:

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import aiosqlite
@@ -20,6 +20,10 @@ class Connection(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    @abstractmethod
+    async def define(self, name: str, function: Callable[[], None]) -> None:
+        """Make an SQL function that has `function` run soon on the event loop."""
 
 
 async def connect(uri: str, timeout: float) -> Connection:
@@ -46,6 +50,10 @@ class _OnAiosqlite(Connection):
     async def close(self) -> None:
         await self._connection.close()
 
+    async def define(self, name: str, function: Callable[[], None]) -> None:
+        loop = asyncio.get_running_loop()
+        await self._connection.create_function(name, 0, lambda: bool(loop.call_soon_threadsafe(function)))
+
 
 class _OnWorkerThread(Connection):
     """aiosqlite needs asyncio."""
@@ -62,3 +70,9 @@ class _OnWorkerThread(Connection):
 
     async def close(self) -> None:
         await anyio.to_thread.run_sync(self._connection.close, limiter=self._one_at_a_time)
+
+    async def define(self, name: str, function: Callable[[], None]) -> None:
+        import trio
+
+        token = trio.lowlevel.current_trio_token()
+        self._connection.create_function(name, 0, lambda: token.run_sync_soon(function))

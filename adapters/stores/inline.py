@@ -1,7 +1,7 @@
 """The SQLite journal without threads or files: a virtual clock takes a wait on a thread for idleness."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import anyio
 
@@ -29,9 +29,14 @@ class Disk(Connection):
     async def close(self) -> None:
         pass
 
+    async def define(self, name: str, function: Callable[[], None]) -> None:
+        self.database.create_function(name, 0, function)
+
 
 class InlineStore(SqliteStore):
     """It takes no lock, so a second store on the same disk fences the first."""
+
+    needs_gil = False
 
     def __init__(self, disk: Disk, commit_seconds: float = 0.001) -> None:
         super().__init__("simulated.db")

@@ -7,7 +7,7 @@ writer's thread a wait for the GIL, which a busy strategy makes long; one statem
 import os
 import shutil
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import anyio
@@ -42,7 +42,7 @@ SCHEMA = (
 )
 
 _WRITES = {
-    "writer": "SELECT RAISE(ABORT, 'fenced') FROM writer WHERE epoch != new.a",
+    "writer": "SELECT RAISE(ABORT, 'fenced') FROM writer WHERE epoch != new.a; SELECT under_way() WHERE new.b",
     "intents": """INSERT INTO intents VALUES (new.a, new.b, new.c, new.d, new.e, new.f, new.g, new.h)
         ON CONFLICT (number) DO UPDATE SET state = excluded.state, live = excluded.live, body = excluded.body""",
     "orders": "INSERT INTO orders VALUES (new.a, new.b)",
@@ -62,6 +62,7 @@ _DURABLE = {"journal_mode": "wal", "synchronous": 2, "fullfsync": 1}
 
 class SqliteStore(SqlStore):
     among = "IN (SELECT value FROM json_each(?))"
+    needs_gil = True
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if os.fspath(path) in ("", ":memory:"):
@@ -70,6 +71,7 @@ class SqliteStore(SqlStore):
         self._connections: dict[str, Connection] = {}
         self._epoch = 0
         self._inode = 0
+        self._under_way: Callable[[], None] | None = None
 
     async def open(self) -> None:
         try:
@@ -129,6 +131,7 @@ class SqliteStore(SqlStore):
             await writer.run(statement)
         [(self._epoch,)] = await writer.run("SELECT epoch FROM writer")
         await writer.run("COMMIT")
+        await writer.define("under_way", lambda: self._under_way() if self._under_way else None)
         await writer.run(
             f"CREATE TEMP VIEW IF NOT EXISTS batch (kind, a, b, c, d, e, f, g, h) AS SELECT {', '.join('0' * _WIDTH)}"
         )
@@ -142,8 +145,9 @@ class SqliteStore(SqlStore):
                 await self._connections.popitem()[1].close()
 
     async def commit(self, batch: Batch) -> None:
+        self._under_way = batch.under_way
         values: list[object] = []
-        tables: dict[str, list[Row]] = {"writer": [(self._epoch,)], **rows(batch)}
+        tables: dict[str, list[Row]] = {"writer": [(self._epoch, int(batch.under_way is not None))], **rows(batch)}
         for table, found in tables.items():
             if found:
                 kind, padding = _KINDS[table], (0,) * (_WIDTH - 1 - len(found[0]))

@@ -1,0 +1,221 @@
+"""Makes a new order, or refuses it: validation, overload, then risk's check and reservation in one turn."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import anyio
+
+from tradeonce.actors import messages as m
+from tradeonce.actors.checks import Proposal, charge, check
+from tradeonce.actors.errors import InvalidInput, Overloaded, Refused, VenueError
+from tradeonce.actors.gateway import failure
+from tradeonce.actors.intent import BUY, SELL, Intent
+from tradeonce.actors.intent_actor import IntentActor
+from tradeonce.actors.limits import Caller, Rules, counts_notional
+from tradeonce.actors.mailroom import Restarting
+from tradeonce.actors.progress import Progress, Verdict, denial
+from tradeonce.actors.states import IntentState
+from tradeonce.actors.values import ZERO, moment
+from tradeonce.actors.venue import Instrument
+
+if TYPE_CHECKING:
+    from tradeonce.actors.engine import Engine
+
+log = logging.getLogger("tradeonce")
+
+Gathered = tuple[Instrument, bool]
+"""An intent's instrument, and whether its market will take it now."""
+
+_PENDING = IntentState.PENDING
+_ADOPTS_AHEAD = 64
+
+
+class Admission:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._preparing: set[IntentActor] = set()
+        self._gathering = 0
+
+    def admit(self, intent: Intent, caller: Caller | None, gathered: Gathered | None) -> IntentActor | None:
+        """None if the broker must be read first."""
+        engine, market = self._engine, self._engine.market
+        now = engine.now()
+        instrument, is_open = gathered or (market.known(engine.venue.listing(intent), now), True)
+        if instrument is None:
+            return None
+        rules = engine.risk.rules(intent, instrument.holding)
+        if gathered is None:
+            if intent.limit_price is None and _needs_open_market(intent, instrument) and not market.known_open(now):
+                return None
+            for symbol in self._to_price(intent, instrument, rules, caller):
+                if not market.has_asked(symbol):
+                    return None
+        number, owner = engine.directory.last_number + 1, caller.name if caller else None
+        progress = Progress(number, intent, instrument.holding, now, now, _PENDING, owner=owner)
+        actor = IntentActor(engine, progress, instrument)
+        new = Proposal(intent, instrument, rules, intent.quantity, now, market.fresh_price, market.priced_as, caller)
+        self._open(actor, new, is_open)
+        engine.directory.admitted(number, intent.key)
+        return actor
+
+    def requeue(self, actor: IntentActor, caller: Caller | None, gathered: Gathered) -> None:
+        new = self._propose(actor.progress.terms, actor.progress, gathered[0], caller)
+        new.requeue = True
+        self._open(actor, new, gathered[1])
+
+    def replace(
+        self, actor: IntentActor, terms: Intent, revision: int, caller: Caller | None, instrument: Instrument
+    ) -> None:
+        """The child is checked now, while a refusal can still leave its parent standing."""
+        risk, progress = self._engine.risk, actor.progress
+        self._validate(terms, instrument)
+        new = self._propose(terms, progress, instrument, caller)
+        if new.quantity > 0:
+            verdict, more = check(risk, new), new.quantity - new.held
+            plain_sale = terms.side == SELL and not terms.reduce_only and not new.rules.allow_short
+            if plain_sale and more > 0 and risk.exposure(progress.holding).worst(SELL) + more > 0:
+                verdict = verdict or denial(
+                    "allow_short", f"allow_short is off, and selling {more} more could go short"
+                )
+            if verdict:
+                raise Refused(f"{terms.key!r} stands as it was, because {verdict.reason}")
+            charge(risk, new)
+        actor.instrument = instrument
+        actor.receive(m.Replace(terms, revision, self._deadline(terms, new.now, again=True), _name(caller)))
+
+    def _propose(self, terms: Intent, progress: Progress, instrument: Instrument, caller: Caller | None) -> Proposal:
+        engine, market = self._engine, self._engine.market
+        rules, rest = engine.risk.rules(terms, instrument.holding), terms.quantity - progress.filled
+        held = sum((order.reserved for order in progress.orders), ZERO)
+        prices = (market.fresh_price, market.priced_as)
+        return Proposal(terms, instrument, rules, rest, engine.now(), *prices, caller, held=held)
+
+    def _open(self, actor: IntentActor, new: Proposal, is_open: bool) -> None:
+        engine, progress, terms, now = self._engine, actor.progress, new.intent, new.now
+        deadline = self._deadline(terms, now, new.requeue)
+        cancel_at = None if terms.cancel_after is None else moment(terms.cancel_after, now)
+        verdict = engine.external.twin(progress) if new.requeue else None
+        orphans = self._orphans(progress) if engine.external.orphans else ()
+        if orphans:
+            verdict = Verdict(IntentState.SATISFIED, "adopted", "its order was found at the broker")
+        elif verdict is None:
+            self._validate(terms, new.instrument)
+            self._refuse_overload(terms, deadline - now)
+            if cancel_at is not None and cancel_at <= now:
+                verdict = denial("cancel_after", f"its cancel_after time, {terms.cancel_after}, has passed")
+            elif not is_open:
+                reason = "the market is closed; give a limit_price, or set wait_for_open to queue for the open"
+                verdict = denial("market_closed", reason)
+            elif (verdict := check(engine.risk, new)) is None:
+                charge(engine.risk, new)
+        actor.instrument = new.instrument
+        cleared = None if verdict or new.requeue else engine.gateway.clear_at_once(actor)
+        actor.receive(m.Admit(verdict, deadline, cancel_at, _name(new.caller) if new.requeue else None, cleared), now)
+        if actor.progress is progress:
+            raise RuntimeError(f"the actor of {terms.key!r} could not start")
+        for issued, client_id in orphans:
+            actor.absorb(engine.external.orphans[client_id], client_id, None, issued)
+            actor.receive(m.Tick(now))
+
+    def _orphans(self, progress: Progress) -> list[tuple[int, str]]:
+        """R5: orders at the broker that a copy of this journal made for this key."""
+        engine, numbers = self._engine, range(progress.issued + 1, progress.issued + 1 + _ADOPTS_AHEAD)
+        made = ((number, engine.policy.identity.client_id(progress.intent.key, number)) for number in numbers)
+        return [(number, client_id) for number, client_id in made if client_id in engine.external.orphans]
+
+    def _deadline(self, terms: Intent, now: float, again: bool) -> float:
+        if terms.deadline is not None and ((deadline := moment(terms.deadline, now)) > now or not again):
+            return deadline
+        settings = self._engine.settings
+        return now + (settings.priced_deadline if terms.limit_price or terms.stop_price else settings.market_deadline)
+
+    def _validate(self, terms: Intent, instrument: Instrument) -> None:
+        quantity, symbol = terms.quantity, terms.symbol
+        # An exit is floored to the lot when it is sized (X3).
+        if not terms.reduce_only:
+            if instrument.lot and quantity % instrument.lot:
+                raise InvalidInput(f"quantity {quantity} is not a multiple of {symbol}'s lot, {instrument.lot:f}")
+            if quantity < instrument.min_quantity:
+                raise InvalidInput(f"quantity {quantity} is below {symbol}'s least, {instrument.min_quantity:f}")
+            if instrument.min_notional and terms.limit_price and quantity * terms.limit_price < instrument.min_notional:
+                raise InvalidInput(f"the order is worth less than {symbol}'s least, {instrument.min_notional:f}")
+        if instrument.tick:
+            for name, price in (("limit_price", terms.limit_price), ("stop_price", terms.stop_price)):
+                if price is not None and price % instrument.tick:
+                    raise InvalidInput(f"{name} {price} is not a multiple of {symbol}'s tick, {instrument.tick:f}")
+        self._engine.venue.check(terms, instrument)
+
+    def _refuse_overload(self, terms: Intent, time_left: float) -> None:
+        """D5."""
+        engine, settings = self._engine, self._engine.settings
+        if engine.leaving:
+            raise Restarting
+        if time_left <= 0:
+            raise InvalidInput(f"the deadline, {terms.deadline}, has passed")
+        queued = engine.gateway.queued
+        if not terms.reduce_only:
+            if (waiting := queued + engine.journal.backlog) >= settings.max_queued:
+                raise Overloaded(f"{waiting} intents are waiting, and max_queued is {settings.max_queued}")
+            if len(engine.directory.live) >= settings.max_live:
+                raise Overloaded(f"{settings.max_live} intents are live, which is max_live")
+        if (wait := engine.gateway.expected_wait(terms.reduce_only, queued)) > time_left:
+            raise Overloaded(
+                f"the rate limit would hold this order for {wait:.0f} s, past its deadline of {time_left:.0f} s; "
+                "submit the same key later, or with a longer deadline"
+            )
+
+    async def gather(self, terms: Intent, caller: Caller | None) -> Gathered:
+        """Read what the checks will need: the instrument, whether its market is open, and prices."""
+        engine, market = self._engine, self._engine.market
+        if self._gathering >= engine.settings.max_queued:
+            raise Overloaded(f"{self._gathering} intents are waiting for the broker's instruments or prices")
+        self._gathering += 1
+        try:
+            instrument = await market.instrument(engine.venue.listing(terms))
+            is_open = not _needs_open_market(terms, instrument) or await market.is_open()
+            if symbols := self._to_price(terms, instrument, engine.risk.rules(terms, instrument.holding), caller):
+                with suppress(VenueError):
+                    await market.prices(symbols)
+            return instrument, is_open
+        finally:
+            self._gathering -= 1
+
+    def _to_price(self, terms: Intent, instrument: Instrument, rules: Rules, caller: Caller | None) -> tuple[str, ...]:
+        if terms.reduce_only:
+            return ()
+        if rules.needs_all_prices:
+            risk, priced_as = self._engine.risk, self._engine.market.priced_as
+            held = (priced_as(name) for name, one in risk.account.items() if one.worst(BUY) or one.worst(SELL))
+            return (instrument.symbol, *held)
+        if terms.side == BUY and terms.limit_price is not None and not rules.needs_last_price:
+            return ()
+        budgeted = caller is not None and (counts_notional(caller.budget) or counts_notional(caller.run_budget))
+        return (instrument.symbol,) if rules.needs_last_price or rules.needs_notional or budgeted else ()
+
+    def prepare_later(self, actor: IntentActor) -> None:
+        """An order recovered from the journal needs its instrument read again."""
+        if actor not in self._preparing:
+            self._preparing.add(actor)
+            self._engine.tasks.start_soon(self._prepare, actor)
+
+    async def _prepare(self, actor: IntentActor) -> None:
+        while actor.progress.live and actor.instrument is None:
+            try:
+                await self._engine.reconciler.account_verified()
+                actor.instrument, _ = await self.gather(actor.progress.terms, None)
+            except Exception as error:
+                log.warning("%r is held: %s", actor.progress.intent.key, failure(error))
+                await anyio.sleep(2)
+        self._preparing.remove(actor)
+        self._engine.mailroom.post(self._engine.gateway.wake)
+
+
+def _name(caller: Caller | None) -> str:
+    return caller.name if caller else "caller"
+
+
+def _needs_open_market(terms: Intent, instrument: Instrument) -> bool:
+    return terms.is_market and not (instrument.always_open or terms.wait_for_open)
