@@ -40,4 +40,4 @@ async def _settled(rt: Runtime, key: str) -> Status:
 
 
 if __name__ == "__main__":
-    anyio.run(trade, *sys.argv[1:])
+    anyio.run(trade, sys.argv[1], sys.argv[2])
