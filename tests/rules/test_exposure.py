@@ -89,7 +89,7 @@ async def test_x2_a_cancel_that_was_only_sent_releases_nothing(autojump_clock):
     rig = Rig()
     async with rig.running(CAP) as rt:
         await settle(rt, buy("bid", 100, limit_price=90))
-        rig.faults.rate(1, "request_lost", "cancel")
+        rig.faults.rate(1, "error_before", "cancel")
         await rt.cancel("bid")
         await trio.sleep(300)
         assert rig.requests("cancel")

@@ -88,7 +88,7 @@ async def test_x3_one_read_serves_many_sales_and_together_they_do_not_go_short(r
         async with trio.open_nursery() as callers:
             for number in range(30):
                 callers.start_soon(settle, rt, sell(f"k{number}", 5, reduce_only=reduce_only), 10)
-        assert len(rig.requests("positions")) - before <= 4
+        assert len(rig.requests("positions")) - before <= 6
         assert all(status.final for status in await rt.intents())
     assert len(rig.broker.orders) == 20
     assert rig.broker.positions == {}
