@@ -10,7 +10,7 @@ import anyio
 
 from tradeonce.actors import messages as m
 from tradeonce.actors.checks import Proposal, charge, check
-from tradeonce.actors.errors import InvalidInput, Overloaded, Refused, VenueError
+from tradeonce.actors.errors import InvalidInput, Overloaded, Refused, TradeonceError, Unsupported, VenueError
 from tradeonce.actors.gateway import failure
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.intent_actor import IntentActor
@@ -115,7 +115,7 @@ class Admission:
         cleared = None if verdict or new.requeue else engine.gateway.clear_at_once(actor)
         actor.receive(m.Admit(verdict, deadline, cancel_at, _name(new.caller) if new.requeue else None, cleared), now)
         if actor.progress is progress:
-            raise RuntimeError(f"the actor of {terms.key!r} could not start")
+            raise Refused(f"{terms.key!r} was not recorded, because its actor crashed; the log has the cause")
         for issued, client_id in orphans:
             actor.absorb(engine.external.orphans[client_id], client_id, None, issued)
             actor.receive(m.Tick(now))
@@ -146,7 +146,12 @@ class Admission:
             for name, price in (("limit_price", terms.limit_price), ("stop_price", terms.stop_price)):
                 if price is not None and price % instrument.tick:
                     raise InvalidInput(f"{name} {price} is not a multiple of {symbol}'s tick, {instrument.tick:f}")
-        self._engine.venue.check(terms, instrument)
+        try:
+            self._engine.venue.check(terms, instrument)
+        except TradeonceError:
+            raise
+        except Exception as error:
+            raise Unsupported(failure(error)) from None
 
     def _refuse_overload(self, terms: Intent, time_left: float) -> None:
         """D5."""

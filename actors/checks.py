@@ -86,7 +86,7 @@ def charge(risk: Risk, new: Proposal) -> None:
         return
     for scope in new.rules.scopes:
         if scope.limits.max_orders_per_minute is not None:
-            risk.recent[scope.strategy, scope.holding].append(new.now)
+            risk.count_order(scope.name, new.now)
     for name, _, _, daily in _budgets(new):
         risk.spend(name, max(new.quantity - new.held, ZERO) * (new.price or ZERO), new.now, daily)
 
@@ -151,11 +151,9 @@ def _activity_limits(risk: Risk, new: Proposal, scope: Scope) -> Verdict | None:
         if count >= limits.max_open_orders:
             return _over("max_open_orders", scope, f"{count} are open")
     if limits.max_orders_per_minute is not None:
-        recent = risk.recent[scope.strategy, scope.holding]
-        while recent and abs(new.now - recent[0]) >= 60:
-            recent.popleft()
-        if len(recent) >= limits.max_orders_per_minute:
-            return _over("max_orders_per_minute", scope, f"{len(recent)} were made in the last minute")
+        count = risk.orders_in_last_minute(scope.name, new.now)
+        if count >= limits.max_orders_per_minute:
+            return _over("max_orders_per_minute", scope, f"{count} were made in the last minute")
     return None
 
 
@@ -199,7 +197,7 @@ def _budgets(new: Proposal) -> Iterator[tuple[str, str, Budget, bool]]:
     for scope in new.rules.scopes:
         if budget := scope.limits.run_budget:
             yield (
-                f"run\n{scope.strategy or ''}\n{scope.holding or ''}\n{run or ''}",
+                f"run\n{scope.name}\n{run or ''}",
                 of_run + scope.words,
                 budget,
                 not run,

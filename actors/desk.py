@@ -56,7 +56,7 @@ class Desk:
 
     async def wait(self, key: str, until: float | None) -> Status:
         engine = self._engine
-        actor = engine.directory.at_hand(key) or await self.actor(key)
+        actor = (engine.directory.at_hand(key) if type(key) is str else None) or await self.actor(key)
         if actor.progress.state not in LIVE_INTENTS:
             if actor.durable is not actor.progress:
                 await engine.synced()
@@ -77,7 +77,7 @@ class Desk:
         return actor.durable.status()
 
     def matching(self, symbol: str | None, strategy: str | None, owner: str | None) -> list[IntentActor]:
-        wanted, symbols = symbol if symbol is None else label("symbol", symbol).upper(), self._engine.venue.symbols
+        wanted, symbols = symbol and symbol.upper(), self._engine.venue.symbols
         return [
             actor
             for actor in self._engine.directory.live.values()

@@ -64,12 +64,12 @@ class Engine:
         self.policy = Policy(self.settings, identity, wiring.rng, self.venue.refuses_reused_ids, self.venue.lag)
         self.alerts = Alerts(self.journal, self.now)
         self.risk = Risk(self.journal, wiring.limits, self.venue.symbols)
-        self.market = Market(self.venue, self.settings, self.now)
         self.directory = Directory(self, recovery.last_number)
         self.external = ExternalActivity(self)
         self.gateway = Gateway(self, tasks)
         written_at = None if opening else recovery.last_at or identity.opened_at
         self.reconciler = Reconciler(self, written_at, verified=opening is not None)
+        self.market = Market(self.venue, self.settings, self.now, self.reconciler.login_refused)
         self.admission = Admission(self)
         self.desk = Desk(self)
 
@@ -77,9 +77,9 @@ class Engine:
         """Returns once the first pass has ended, well or not, or `start_timeout` has passed."""
         for vital in (self.journal.run, self.journal.release_when_under_way, self.mailroom.run):
             self._spawn(vital, vital=True)
-        self.mailroom.call(self._recover, recovery)
+        self.mailroom.post(self._recover, recovery)
         if opening is not None:
-            self.mailroom.call(self._open, opening)
+            self.mailroom.post(self._open, opening)
         oldest: dict[str, float] = {}
         for progress in recovery.intents:
             if any(order.state in (PREPARED, SUBMITTING, UNKNOWN) for order in progress.orders):

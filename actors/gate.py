@@ -36,7 +36,7 @@ def judge(engine: Engine, actor: IntentActor, order: Order | None) -> Decimal | 
     """
     progress, instrument, risk = actor.progress, actor.instrument, engine.risk
     terms = progress.revised or progress.intent
-    if instrument is None or not engine.reconciler.started:
+    if instrument is None or not (engine.reconciler.started and engine.reconciler.verified):
         return Hold.BROKER
     if not (terms.reduce_only or engine.reconciler.established or risk.halt):
         return Hold.BROKER

@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 
 from tradeonce.actors import messages as m
 from tradeonce.actors.decide import sendable
-from tradeonce.actors.errors import TradeonceError
+from tradeonce.actors.errors import LoginNeeded, TradeonceError
 from tradeonce.actors.gate import Hold, judge
 from tradeonce.actors.intent_actor import IntentActor
 from tradeonce.actors.lane import Lane
@@ -29,6 +29,7 @@ log = logging.getLogger("tradeonce")
 
 _BREAKER_TRIPS_AT = 5
 _STREAM_ALERT_AT = 6
+_READING = (Hold.LOOK, Hold.PASS)
 _FAILURES = (Result.UNKNOWN, Result.NOT_SENT)
 
 
@@ -95,9 +96,10 @@ class Gateway:
         """Seconds until there is room, or None if that depends on a reply."""
         if self.closed or self.in_flight >= self._engine.settings.max_in_flight:
             return None
-        # Entries leave room for the exits that are only waiting for a read.
-        exits = 0 if is_exit or not self.held else sum(one.progress.intent.reduce_only for one in self.held)
-        return self._venue.pacer.wait(self._venue.submit_cost, ORDERS, 1 + exits)
+        # A backlog would take the capacity that a sale is about to need, again in every window.
+        if self._entries and not is_exit and any(hold in _READING for hold in self.held.values()):
+            return None
+        return self._venue.pacer.wait(self._venue.submit_cost, ORDERS)
 
     def _pump(self) -> None:
         if self._timer is not None:
@@ -165,6 +167,7 @@ class Gateway:
             or engine.now() >= (order.deadline or 0)
             or (engine.risk.halt is not None and not send.ticket.intent.reduce_only)
             or engine.journal.closed
+            or not engine.reconciler.verified
             or not engine.store.may_send()
         ):
             outcome = Outcome(Result.NOT_SENT, code="withheld", reason="it was withheld just before sending")
@@ -185,6 +188,8 @@ class Gateway:
 
     def _submitted(self, actor: IntentActor, send: m.SendOrder, outcome: Outcome) -> None:
         self.in_flight -= 1
+        if outcome.code == LoginNeeded.code:
+            self._engine.reconciler.login_refused()
         if outcome.retry_after:
             self._venue.pacer.pause(outcome.retry_after)
         if outcome.result not in _FAILURES:
@@ -212,6 +217,8 @@ class Gateway:
                         outcome = await venue.cancel(send.order)
                     except Exception as error:
                         outcome = Outcome(Result.UNKNOWN, reason=failure(error))
+        if outcome.code == LoginNeeded.code:
+            engine.reconciler.login_refused()
         actor.tell(m.Answered(send.index, send.attempt, "cancel", outcome))
 
     def _requeue(self, job: tuple[IntentActor, m.SendCancel]) -> None:
@@ -226,9 +233,14 @@ class Gateway:
         try:
             answer = m.Queried(send.index, await self._venue.lookup(send.order))
         except Exception as error:
-            answer = m.Queried(send.index, None, failure(error))
+            answer = m.Queried(send.index, None, self.read_failed(error))
         actor.tell(answer)
         return answer
+
+    def read_failed(self, error: Exception) -> str:
+        if isinstance(error, LoginNeeded):
+            self._engine.reconciler.login_refused()
+        return failure(error)
 
     def _query_timed_out(self, job: tuple[IntentActor, m.SendQuery]) -> None:
         job[0].tell(m.Queried(job[1].index, None, "no reply"))
@@ -241,7 +253,7 @@ class Gateway:
             try:
                 await self._venue.stream(self._hear)
             except Exception as error:
-                why = failure(error)
+                why = self.read_failed(error)
             failures = 0 if self.connected and anyio.current_time() - began > 10 else failures + 1
             log.info("the order stream is down: %s", why)
             engine.mailroom.post(self._disconnected, why, failures)

@@ -118,8 +118,10 @@ def _react(step: Step, index: int, before: Order) -> None:
     elif order.state in WORKING:
         if before.state not in WORKING:
             _start_working(step, index, before)
-    elif before.state not in LIVE and order.filled > before.filled and order.filled <= order.quantity:
-        step.records.append(Flagged("late_fill", order.name, f"order {order.name} filled after it was {before.state}"))
+    elif before.state not in LIVE and order.filled > before.filled:
+        if order.filled <= order.quantity:
+            text = f"order {order.name} filled after it was {before.state}"
+            step.records.append(Flagged("late_fill", order.name, text))
         _resize(step)
     elif order.state is REJECTED and before.state in LIVE:
         step.effects.append(Reconcile())

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from tradeonce.actors.errors import InvalidInput
-from tradeonce.actors.values import Number, When, choice, flag, label, positive, when
+from tradeonce.actors.values import Number, When, choice, flag, label, positive, tag, when
 
 BUY = "buy"
 SELL = "sell"
@@ -85,8 +85,7 @@ class Intent(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
             force_setattr(self, "venue_options", _options(self.venue_options))
         if not self.strategy is self.strategy_version is self.run is None:
             for name in ("strategy", "strategy_version", "run"):
-                if (value := getattr(self, name)) is not None:
-                    force_setattr(self, name, label(name, str(value) if type(value) is int else value))
+                force_setattr(self, name, tag(name, getattr(self, name)))
         if self.post_only and (self.limit_price is None or self.stop_price or self.time_in_force in ("ioc", "fok")):
             raise InvalidInput("post_only needs a limit_price, and goes with neither a stop_price, ioc nor fok")
 

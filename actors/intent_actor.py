@@ -164,7 +164,7 @@ class IntentActor:
         self.crashes = (*(at for at in self.crashes[-RESTARTS:] if now - at < RESTART_WINDOW), now)
         if len(self.crashes) <= RESTARTS:
             self.receive(message)
-        elif engine.risk.stuck.get(progress.holding) != key:
+        elif not isinstance(message, m.Admit) and engine.risk.stuck.get(progress.holding) != key:
             engine.risk.stuck[progress.holding] = key
             text = f"the actor of {key!r} keeps crashing; its reservation stands and {progress.holding} is restricted"
             action = "check this order at the broker, read the log for the cause, and restart the runtime"

@@ -105,6 +105,10 @@ class Scope(Struct, frozen=True):
     holding: str | None
     words: str
 
+    @property
+    def name(self) -> str:
+        return f"{self.strategy or ''}\n{self.holding or ''}"
+
 
 class Rules(Struct, frozen=True):
     """Everything that applies to one symbol and strategy."""

@@ -16,6 +16,7 @@ from typing import Any, TypeVar, TypeVarTuple
 import anyio
 
 from tradeonce.actors.errors import TradeonceError
+from tradeonce.actors.values import EXACT
 
 _Args = TypeVarTuple("_Args")
 _T = TypeVar("_T")
@@ -28,8 +29,7 @@ class Restarting(Exception):
 
 
 def own_arithmetic() -> None:
-    """Give this task its own decimal context, since the host's may round to a few digits."""
-    decimal.setcontext(decimal.Context(prec=28, rounding=decimal.ROUND_HALF_EVEN))
+    decimal.setcontext(EXACT.copy())
 
 
 class Signal:
@@ -81,7 +81,8 @@ class Mailroom:
             raise
         except BaseException as error:
             self._crash(error)
-            raise Restarting from error
+            # Not `Restarting`: a call that crashes the actors must not be made again until they give up.
+            raise TradeonceError(f"the call was undone, because it crashed the actors: {error!r}") from error
         finally:
             if self._queue:
                 self._context.run(self._deliver)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import anyio
 
-from tradeonce.actors.errors import VenueError
+from tradeonce.actors.errors import LoginNeeded, VenueError
 from tradeonce.actors.settings import Settings
 from tradeonce.actors.venue import Instrument, Session, Venue
 
@@ -18,7 +18,10 @@ _CLOSED_AGE = 2.0
 
 
 class Market:
-    def __init__(self, venue: Venue, settings: Settings, now: Callable[[], float]) -> None:
+    def __init__(
+        self, venue: Venue, settings: Settings, now: Callable[[], float], login_refused: Callable[[], None]
+    ) -> None:
+        self._login_refused = login_refused
         self._venue = venue
         self._settings = settings
         self._now = now
@@ -97,5 +100,9 @@ class Market:
 
     async def _read(self, read: Awaitable[_T]) -> _T:
         with anyio.move_on_after(self._settings.read_timeout):
-            return await read
+            try:
+                return await read
+            except LoginNeeded:
+                self._login_refused()
+                raise
         raise VenueError(f"the broker did not answer in {self._settings.read_timeout:g} s")

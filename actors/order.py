@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tradeonce.actors.states import ACKNOWLEDGED, ENDED, FILLED, LIVE, PARTIALLY_FILLED, OrderState
-from tradeonce.actors.values import ZERO
+from tradeonce.actors.values import EXACT, ZERO
 from tradeonce.actors.venue import Execution, Report
 
 
@@ -66,7 +66,9 @@ class Order(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def reserved(self) -> Decimal:
         """How much could still trade (X1)."""
-        return self.quantity - self.filled if self.state in LIVE else ZERO
+        if self.state not in LIVE:
+            return ZERO
+        return EXACT.subtract(self.quantity, self.filled) if self.filled else self.quantity
 
     @property
     def name(self) -> str:

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.order import Order
-from tradeonce.actors.states import LIVE_INTENTS, IntentState
-from tradeonce.actors.values import ZERO
+from tradeonce.actors.states import LIVE, LIVE_INTENTS, IntentState
+from tradeonce.actors.values import EXACT, ZERO
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -90,8 +90,9 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
         terms = self.revised or self.intent
         value = reserved = ZERO
         for order in self.orders:
-            value += order.value
-            reserved += order.reserved
+            value = EXACT.add(value, order.value) if value else order.value
+            if order.state in LIVE:
+                reserved = EXACT.add(reserved, order.reserved) if reserved else order.reserved
         return Status(
             terms.key,
             self.state,
@@ -101,7 +102,7 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
             terms.side,
             terms.quantity,
             self.filled,
-            value / self.filled if value and self.filled else None,
+            EXACT.divide(value, self.filled) if value and self.filled else None,
             reserved,
             self.revision,
             repeat,

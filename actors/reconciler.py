@@ -43,7 +43,7 @@ class Reconciler:
         """Nothing has happened since the last pass that could hide a fill. Until then only exits are sent (D2)."""
         self.last_complete = 0
         self.ended = Signal()
-        self._verified = verified
+        self.verified = verified
         self._verifying = Signal()
         self._begun = 0
         self._trust_from = 1
@@ -94,11 +94,17 @@ class Reconciler:
         text = f"the circuit breaker is open, so no new exposure is taken: {why}"
         self._engine.alerts.raise_("breaker", "", text, "check the network and the broker's status page")
 
+    def login_refused(self) -> None:
+        """The adapter now reads its credentials again, and they may be another account's (D4)."""
+        self._distrust()
+        self.verified = False
+        self.ask_in(0)
+
     def _distrust(self) -> None:
         self.established, self._trust_from = False, self._begun + 1
 
     async def account_verified(self) -> None:
-        while not self._verified:
+        while not self.verified:
             await self._verifying.wait()
 
     async def reconcile(self) -> Reconciliation:
@@ -116,10 +122,10 @@ class Reconciler:
                 with anyio.move_on_after(wait):
                     await self._asked.wait()
             now = anyio.current_time()
-            full, for_sale = self._due <= now or not self._verified, self._look_due < math.inf
+            full, for_sale = self._due <= now or not self.verified, self._look_due < math.inf
             self._look_due = math.inf
             try:
-                if not self._verified:
+                if not self.verified:
                     await self._verify()
                     continue
                 if full:
@@ -144,7 +150,6 @@ class Reconciler:
         return await self.passes.full(with_balances)
 
     async def _verify(self) -> None:
-        """D4. Credentials can change while we run, so this follows every refused login too."""
         engine = self._engine
         with anyio.fail_after(engine.settings.read_timeout):
             account = await engine.venue.account()
@@ -152,7 +157,7 @@ class Reconciler:
             raise JournalError(
                 f"this journal belongs to another broker account than these {engine.venue.name} credentials"
             )
-        self._verified, self._due = True, anyio.current_time() + (0 if engine.gateway.connected else _STREAM_WAIT)
+        self.verified, self._due = True, anyio.current_time() + (0 if engine.gateway.connected else _STREAM_WAIT)
         self._verifying.wake()
 
     def _succeeded(self, full: bool, gaps: Gaps | None, problem: str | None) -> None:
@@ -181,8 +186,7 @@ class Reconciler:
         )
         self._not_before = anyio.current_time() + rest
         if isinstance(error, LoginNeeded):
-            self._distrust()
-            self._verified = False
+            self.login_refused()
             action = "renew the credentials where the runtime reads them; it reads them again by itself"
             engine.alerts.raise_("login_needed", "", f"the broker refuses the credentials: {why}", action)
         elif self._failures >= _BREAKER_TRIPS_AT:

@@ -3,7 +3,7 @@
 It is called within the turn of the actor that asks, so checking and reserving are one step.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 
@@ -49,7 +49,7 @@ class Risk:
         """Exposures by holding, under None for the account and under each strategy's name."""
         self.account = self.books[None]
         self.open_orders: Counter[str | None] = Counter()
-        self.recent: dict[tuple[str | None, str | None], deque[float]] = defaultdict(deque)
+        self._recent = journal.facts("recent:", list[tuple[float, int]])
         self.stuck: dict[str, str] = {}
         """Holdings in which an intent's actor has used up its restarts, each with that key."""
         self.halt = journal.facts("halt", Halt).get("")
@@ -92,7 +92,7 @@ class Risk:
         if state is PREPARED:
             side.unsent += change
         if before is not None and (was := before.state) in LIVE:
-            rest = before.quantity - before.filled
+            rest = before.reserved
             change, opened = change - rest, opened - 1
             if was is PREPARED:
                 side.unsent -= rest
@@ -210,6 +210,18 @@ class Risk:
         spent = self.spent_of(name, now, daily)
         self.spent[name] = Spent(spent.orders + 1, spent.notional + notional, spent.day)
         self._journal.set(f"spent:{name}", self.spent[name])
+
+    def orders_in_last_minute(self, scope: str, now: float) -> int:
+        return sum(count for at, count in self._recent.get(scope, ()) if abs(now - at) < 60)
+
+    def count_order(self, scope: str, now: float) -> None:
+        """Stored, so that a strategy in a crash loop meets the limit too. Orders in one second share an entry."""
+        recent = self._recent.setdefault(scope, [])
+        if recent and recent[-1][0] // 1 == now // 1:
+            recent[-1] = (now, recent[-1][1] + 1)
+        else:
+            recent[:] = [*(entry for entry in recent if abs(now - entry[0]) < 60), (now, 1)]
+        self._journal.set(f"recent:{scope}", recent)
 
     def forget_old_days(self, now: float) -> None:
         for name in [name for name, signature in self.signatures.items() if signature.day < now // DAY]:

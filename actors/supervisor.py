@@ -10,12 +10,14 @@ from tradeonce.actors.errors import JournalError, LoginNeeded, NotRunning, Trade
 from tradeonce.actors.identity import new_identity
 from tradeonce.actors.mailroom import Restarting, Signal, own_arithmetic
 from tradeonce.actors.progress import Status
+from tradeonce.actors.records import Entry
 from tradeonce.actors.states import SUBMITTING, UNKNOWN
 
 log = logging.getLogger("tradeonce")
 
 RESTARTS = 5
 RESTART_WINDOW = 60.0
+_FEED_TAIL = 5000
 
 
 class Supervisor:
@@ -25,9 +27,12 @@ class Supervisor:
         """The running actors, or None between their lives."""
         self.failure: Exception | None = None
         self.stopped = anyio.Event()
+        self.followers = 0
         self.unknown: list[Status] = []
+        self.last_entries: list[Entry] = []
+        """The end of the feed, read before the journal closed."""
         self._current: Engine | None = None
-        self._leaving = False
+        self.leaving = False
         self._changed = Signal()
         self._scope = anyio.CancelScope(shield=True)
 
@@ -35,13 +40,13 @@ class Supervisor:
         while (engine := self.engine) is None or engine.journal.closed or engine.leaving:
             if self.failure is not None:
                 raise self.failure.with_traceback(None)
-            if self._leaving or self.stopped.is_set():
+            if self.leaving or self.stopped.is_set():
                 raise NotRunning("the runtime has stopped")
             await self._changed.wait()
         return engine
 
     def stop(self) -> None:
-        self._leaving = True
+        self.leaving = True
         if self.engine is not None:
             self.engine.stopping.set()
         else:
@@ -49,7 +54,7 @@ class Supervisor:
 
     def kill(self) -> None:
         """Stop without draining, as the death of the process would."""
-        self._leaving = True
+        self.leaving = True
         if self._current is not None:
             self._current.close()
         self._scope.cancel()
@@ -89,7 +94,7 @@ class Supervisor:
             if len(crashes) > RESTARTS:
                 self.failure = NotRunning(f"the actors crashed {len(crashes)} times in a minute; the last: {error!r}")
                 return
-            if self._leaving:
+            if self.leaving:
                 return
             await anyio.sleep(0.05 * len(crashes))
 
@@ -115,6 +120,9 @@ class Supervisor:
             finally:
                 self.engine = None
                 engine.close()
+        if self.leaving and engine.failure is None:
+            after = max(engine.journal.committed_seq - _FEED_TAIL, 0)
+            self.last_entries = await self.wiring.store.entries(after, _FEED_TAIL) if self.followers else []
         self.unknown = [
             actor.durable.status()
             for actor in engine.directory.live.values()

@@ -2,13 +2,16 @@
 
 import numbers
 from datetime import datetime, timedelta
-from decimal import Decimal, InvalidOperation
+from decimal import ROUND_HALF_EVEN, Context, Decimal, InvalidOperation
 from typing import SupportsFloat
 
 from tradeonce.actors.errors import InvalidInput
 
 Number = Decimal | str | SupportsFloat
 When = float | timedelta | datetime | str
+
+EXACT = Context(prec=28, rounding=ROUND_HALF_EVEN)
+"""Our own arithmetic, since the host's decimal context may round to a few digits."""
 
 ZERO = Decimal(0)
 LARGEST = Decimal(10**12)
@@ -59,6 +62,11 @@ def label(name: str, value: object) -> str:
     return value if type(value) is str else str.__str__(value)
 
 
+def tag(name: str, value: object) -> str | None:
+    """An optional name, which people often number."""
+    return None if value is None else label(name, str(value) if type(value) is int else value)
+
+
 def note(name: str, value: object) -> str:
     """Free text, on one line."""
     if not isinstance(value, str) or len(value) > LONGEST_NOTE:
@@ -80,7 +88,7 @@ def choice(name: str, value: object, choices: tuple[str, ...]) -> str:
 
 
 def flag(name: str, value: object) -> bool:
-    if value not in (True, False):
+    if getattr(value, "ndim", 0) or value not in (True, False):
         raise InvalidInput(f"{name} must be true or false, not {_brief(value)}")
     return bool(value)
 

@@ -60,8 +60,6 @@ def _failed(engine: Engine, progress: Progress, order: Order) -> None:
     held = engine.risk.exposure(progress.holding).position.quantity
     closing = held > 0 if terms.side == SELL else held < 0
     lost = order.state is REJECTED or order.code in ("deadline", "attempt_cap") or (order.parent and not order.sends)
-    if order.code == "login_needed":
-        engine.reconciler.ask()
     if order.code == "person_needed":
         code, about, action = "person_needed", progress.holding, f"do what the broker asks, then run {requeue}"
     elif closing and lost and progress.state is not IntentState.SATISFIED:

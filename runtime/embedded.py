@@ -16,6 +16,7 @@ from tradeonce.actors.book import Book, read_book
 from tradeonce.actors.controls import Health
 from tradeonce.actors.engine import Engine, Wiring
 from tradeonce.actors.errors import InvalidInput, NotRunning
+from tradeonce.actors.feed import follow
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.limits import Caller, Limits
 from tradeonce.actors.mailroom import Restarting
@@ -26,7 +27,7 @@ from tradeonce.actors.settings import Settings
 from tradeonce.actors.states import IntentState, OrderState
 from tradeonce.actors.store import ExternalOrder, Filter, Store
 from tradeonce.actors.supervisor import Supervisor
-from tradeonce.actors.values import Number, choice, label, note, number, positive, whole
+from tradeonce.actors.values import Number, choice, label, note, number, positive, tag, whole
 from tradeonce.actors.venue import Instrument, Venue
 from tradeonce.adapters.stores.sqlite import SqliteStore
 
@@ -149,9 +150,9 @@ class Runtime:
         states = [choice("state", one, tuple(IntentState)) for one in ([state] if isinstance(state, str) else state)]
         where = Filter(
             states=states,
-            symbol=symbol and label("symbol", symbol),
-            strategy=strategy and label("strategy", strategy),
-            owner=owner and label("owner", owner),
+            symbol=tag("symbol", symbol),
+            strategy=tag("strategy", strategy),
+            owner=tag("owner", owner),
             search=search and note("search", search),
             before=None if before is None else whole("before", before),
             limit=whole("limit", limit, 1, LARGEST_PAGE),
@@ -182,9 +183,8 @@ class Runtime:
         reason: str = "",
     ) -> list[Status]:
         """Cancel every live intent that matches. Orders that are not ours are left alone."""
-        return await self._with(
-            lambda engine: engine.desk.cancel(engine.desk.matching(symbol, strategy, owner), *_who(by, reason))
-        )
+        wanted = (tag("symbol", symbol), tag("strategy", strategy), tag("owner", owner))
+        return await self._with(lambda engine: engine.desk.cancel(engine.desk.matching(*wanted), *_who(by, reason)))
 
     async def replace(
         self,
@@ -234,22 +234,8 @@ class Runtime:
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
         """Committed records past that sequence number, then new ones as they come, until the runtime stops."""
-        after, supervisor = whole("after", after), self._running()
-        while True:
-            try:
-                journal = (await supervisor.ready()).journal
-            except NotRunning:
-                if supervisor.failure is None:
-                    return
-                raise
-            if after >= journal.committed_seq:
-                await journal.committed.wait()
-                continue
-            for entry in await self._wiring.store.entries(after, 500):
-                for event in entry.events():
-                    if event.seq > after:
-                        after = event.seq
-                        yield event
+        async for event in follow(self._running(), whole("after", after)):
+            yield event
 
     def observe(self, observer: Callable[[list[Entry]], None]) -> None:
         """Call `observer` with each commit's entries. It runs on the trading path, so it must be quick."""
@@ -301,7 +287,7 @@ class Runtime:
 
     async def dismiss(self, alert: str, *, by: str = "operator", reason: str = "") -> None:
         """End an alert about something that has already happened, such as an overfill."""
-        await self._turn(controls.dismiss, alert, *_who(by, reason))
+        await self._turn(controls.dismiss, note("alert", alert), *_who(by, reason))
 
     def _running(self) -> Supervisor:
         if self._supervisor is None:
