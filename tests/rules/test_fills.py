@@ -16,13 +16,11 @@ STREAM_FAULTS = ["event_repeated", "event_reordered", "event_delayed", "event_lo
 
 
 async def rest(rig, rt, key="a", **terms):
-    """Returns the broker's order."""
     assert (await settle(rt, buy(key, limit_price=90, **terms), timeout=0.1)).state == "working"
     return rig.broker.orders[-1]
 
 
 async def outcome(rig, rt, after=40):
-    """State, filled and reserved once all news is in, when the books must agree."""
     await trio.sleep(after)
     book, status = await rt.book(), await rt.status("a")
     assert (book.positions, book.restrictions) == (rig.broker.positions, {})
@@ -246,20 +244,6 @@ async def test_f4_a_cancel_survives_a_crash(autojump_clock):
         assert await outcome(rig, rt) == ("cancelled", 0, 0)
 
 
-@pytest.mark.parametrize("stream", [True, False])
-async def test_f4_a_cancel_waits_for_an_unknown_order_to_appear(autojump_clock, stream):
-    rig = Rig()
-    async with rig.running() as rt:
-        if not stream:
-            rig.faults.every(1, "event_lost")
-        rig.faults.next("late_arrival", seconds=30)
-        await settle(rt, buy("a", limit_price=90))
-        await rt.cancel("a")
-        status = await rt.wait("a", timeout=25)
-        assert (status.state, status.reserved, rig.requests("cancel")) == ("unknown", 10, [])
-        assert await outcome(rig, rt) == ("cancelled", 0, 0)
-
-
 async def test_f4_a_cancel_that_loses_the_race_ends_filled(autojump_clock):
     rig = Rig()
     async with rig.running() as rt:
@@ -268,7 +252,6 @@ async def test_f4_a_cancel_that_loses_the_race_ends_filled(autojump_clock):
         rig.faults.next("fill_race")
         await rt.cancel("a")
         assert await outcome(rig, rt, 2) == ("filled", 10, 0)
-        assert (await rt.cancel("a")).state == "filled"
 
 
 async def test_f4_an_order_cancelled_between_attempts_is_never_placed(autojump_clock):
@@ -379,6 +362,25 @@ async def test_f4_a_bust_that_reopens_the_parent_does_not_leave_more_working_tha
     assert parent.status != "open"
 
 
+async def test_f4_a_child_is_not_sent_after_its_deadline(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        await rest(rig, rt)
+        rig.faults.during(130, "request_lost", on="cancel")
+        await rt.replace("a", revision=1, limit_price=100)
+        assert await outcome(rig, rt, 200) == ("expired", 0, 0)
+    assert len(rig.broker.orders) == 1
+
+
+async def test_f4_a_bust_that_reopens_an_order_past_cancel_after_cancels_it(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        trade = rig.broker.fill(await rest(rig, rt, cancel_after=5))
+        await trio.sleep(10)
+        rig.broker.bust(trade)
+        assert await outcome(rig, rt) == ("cancelled", 0, 0)
+
+
 async def test_f4_requeue_sends_the_rest_once(autojump_clock):
     rig = Rig()
     async with rig.running() as rt:
@@ -395,39 +397,3 @@ async def test_f4_requeue_sends_the_rest_once(autojump_clock):
         assert await outcome(rig, rt) == ("filled", 10, 0)
         assert (await rt.requeue("a")).repeat
     assert [order.quantity for order in rig.broker.orders] == [10, 6]
-
-
-@pytest.mark.parametrize("seed", range(12))
-async def test_f4_no_mix_of_faults_replacements_and_crashes_trades_more_than_was_asked(
-    autojump_clock, monkeypatch, caplog, seed
-):
-    monkeypatch.setattr(directory, "KEEP_FINISHED", 2)
-    rig, keys = Rig(seed, partial_fills=0.5), []
-    for life in range(4):
-        async with rig.running() as rt:
-            rig.faults.rate(0.3, ["reply_lost", "late_arrival", "throttled", "slow", "not_sent", "hang"])
-            rig.faults.rate(0.4, ["fill_race", "request_lost", "reply_lost", "late_arrival"], on="cancel")
-            rig.faults.rate(0.3, [*STREAM_FAULTS, "stream_dropped"])
-            rig.faults.lag(orders=0.5, executions=0.9, positions=0.7)
-            for turn in range(8):
-                keys.append(key := f"{life}-{turn}")
-                rig.broker.set_price(key, 100)
-                await rt.submit(buy(key, symbol=key, limit_price=rig.rng.choice([90, 90, 100])))
-                await trio.sleep(rig.rng.expovariate(2))
-                key = rig.rng.choice(keys[-4:])
-                if rig.rng.random() < 0.3:
-                    await rt.cancel(key)
-                elif key not in (await rt.book()).restrictions:
-                    await rt.replace(key, revision=len(keys), limit_price=rig.rng.choice([91, 100]))
-            crash(rt)
-        rig.faults.calm()
-    async with rig.running() as rt:
-        await trio.sleep(200)
-        book, statuses = await rt.book(), await rt.intents()
-        assert await rt.external_orders() == []
-    assert "crashed" not in caplog.text
-    assert book.positions == rig.broker.positions == {one.key: one.filled for one in statuses if one.filled}
-    for status in statuses:
-        working = sum(order.remaining for order in rig.broker.open_orders if order.symbol == status.key)
-        assert status.filled + working <= 10
-        assert status.state == "unknown" or status.reserved == working

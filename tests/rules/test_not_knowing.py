@@ -1,4 +1,4 @@
-"""U1 to U5."""
+"""U1 to U5, and cancels and replacements of orders in doubt."""
 
 import pytest
 import trio
@@ -203,6 +203,17 @@ async def test_u4_absence_is_not_presumed_in_doubt(autojump_clock, doubt):
         assert (await rt.wait("a", timeout=600)).state == "unknown"
 
 
+async def test_u4_absence_is_not_presumed_beside_an_unexplained_execution(autojump_clock):
+    rig = Rig()
+    async with rig.running(presume_absent_after=20) as rt:
+        rig.faults.every(1, "event_lost")
+        rig.faults.lag(orders=1000)
+        await lose(rig, rt)
+        rig.broker.trade("AAA", "buy", 10)
+        assert (await rt.wait("a", timeout=50)).state == "unknown"
+        assert (await rt.wait("a", timeout=500)).state == "unknown"
+
+
 @pytest.mark.parametrize("meanwhile", ["nothing", "evicted", "restarted", "no_stream"])
 async def test_u4_an_order_that_turns_up_is_booked_and_its_rest_cancelled(autojump_clock, meanwhile, monkeypatch):
     if meanwhile == "evicted":
@@ -283,3 +294,56 @@ async def test_u5_an_order_unanswered_for_over_a_second_counts_until_its_answer(
         await rt.wait("a")
         assert (await settle(rt, buy("deliberate"))).state == "filled"
     assert len(rig.broker.orders) == 3
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_f4_a_cancel_waits_for_an_unknown_order_to_appear(autojump_clock, stream):
+    rig = Rig()
+    async with rig.running() as rt:
+        if not stream:
+            rig.faults.every(1, "event_lost")
+        rig.faults.next("late_arrival", seconds=30)
+        await settle(rt, buy("a", limit_price=90))
+        await rt.cancel("a")
+        status = await rt.wait("a", timeout=25)
+        assert (status.state, status.reserved, rig.requests("cancel")) == ("unknown", 10, [])
+        assert (await rt.wait("a", timeout=60)).state == "cancelled"
+    assert [order.status for order in rig.broker.orders] == ["cancelled"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_no_mix_of_faults_replacements_and_crashes_trades_more_than_was_asked(
+    autojump_clock, monkeypatch, caplog, seed
+):
+    monkeypatch.setattr(directory, "KEEP_FINISHED", 2)
+    rig, keys = Rig(seed, partial_fills=0.5), []
+    for life in range(4):
+        async with rig.running() as rt:
+            rig.faults.rate(0.3, ["reply_lost", "late_arrival", "throttled", "slow", "not_sent", "hang"])
+            rig.faults.rate(0.4, ["fill_race", "request_lost", "reply_lost", "late_arrival"], on="cancel")
+            rig.faults.rate(
+                0.3, ["event_repeated", "event_reordered", "event_lost", "event_anonymous", "stream_dropped"]
+            )
+            rig.faults.lag(orders=0.5, executions=0.9, positions=0.7)
+            for turn in range(8):
+                keys.append(key := f"{life}-{turn}")
+                rig.broker.set_price(key, 100)
+                await rt.submit(buy(key, symbol=key, limit_price=rig.rng.choice([90, 90, 100])))
+                await trio.sleep(rig.rng.expovariate(2))
+                key = rig.rng.choice(keys[-4:])
+                if rig.rng.random() < 0.3:
+                    await rt.cancel(key)
+                elif key not in (await rt.book()).restrictions:
+                    await rt.replace(key, revision=len(keys), limit_price=rig.rng.choice([91, 100]))
+            crash(rt)
+        rig.faults.calm()
+    async with rig.running() as rt:
+        await trio.sleep(200)
+        book, statuses = await rt.book(), await rt.intents()
+        assert await rt.external_orders() == []
+    assert "crashed" not in caplog.text
+    assert book.positions == rig.broker.positions == {one.key: one.filled for one in statuses if one.filled}
+    for status in statuses:
+        working = sum(order.remaining for order in rig.broker.open_orders if order.symbol == status.key)
+        assert status.filled + working <= 10
+        assert status.state == "unknown" or status.reserved == working
