@@ -10,7 +10,15 @@ import anyio
 
 from tradeonce.actors import messages as m
 from tradeonce.actors.checks import Proposal, charge, check
-from tradeonce.actors.errors import InvalidInput, Overloaded, Refused, TradeonceError, Unsupported, VenueError
+from tradeonce.actors.errors import (
+    InvalidInput,
+    KeyConflict,
+    Overloaded,
+    Refused,
+    TradeonceError,
+    Unsupported,
+    VenueError,
+)
 from tradeonce.actors.gateway import failure
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.intent_actor import IntentActor
@@ -73,6 +81,7 @@ class Admission:
         risk, progress = self._engine.risk, actor.progress
         self._validate(terms, instrument)
         new = self._propose(terms, progress, instrument, caller)
+        new.held_price = self._propose(progress.terms, progress, instrument, caller).price
         if new.quantity > 0:
             verdict, more = check(risk, new), new.quantity - new.held
             plain_sale = terms.side == SELL and not terms.reduce_only and not new.rules.allow_short
@@ -99,6 +108,10 @@ class Admission:
         cancel_at = None if terms.cancel_after is None else moment(terms.cancel_after, now)
         verdict = engine.external.twin(progress) if new.requeue else None
         orphans = self._orphans(progress) if engine.external.orphans else ()
+        for _, client_id in orphans:
+            found = engine.external.orders[engine.external.orphans[client_id]]
+            if (found.holding, found.side) != (progress.holding, terms.side):
+                raise KeyConflict(f"the key {terms.key!r} already names an order to {found.side} {found.symbol}")
         if orphans:
             verdict = Verdict(IntentState.SATISFIED, "adopted", "its order was found at the broker")
         elif verdict is None:
@@ -116,9 +129,13 @@ class Admission:
         actor.receive(m.Admit(verdict, deadline, cancel_at, _name(new.caller) if new.requeue else None, cleared), now)
         if actor.progress is progress:
             raise Refused(f"{terms.key!r} was not recorded, because its actor crashed; the log has the cause")
-        for issued, client_id in orphans:
-            actor.absorb(engine.external.orphans[client_id], client_id, None, issued)
-            actor.receive(m.Tick(now))
+        if orphans:
+            self.adopt(actor)
+
+    def adopt(self, actor: IntentActor) -> None:
+        for issued, client_id in self._orphans(actor.progress):
+            actor.absorb(self._engine.external.orphans[client_id], client_id, None, issued)
+            actor.receive(m.Tick(self._engine.now()))
 
     def _orphans(self, progress: Progress) -> list[tuple[int, str]]:
         """R5: orders at the broker that a copy of this journal made for this key."""

@@ -29,6 +29,7 @@ class Proposal(Struct, gc=False):
     requeue: bool = False
     held: Decimal = ZERO
     """How much of `quantity` this intent has reserved already."""
+    held_price: Decimal | None = None
 
     @property
     def price(self) -> Decimal | None:
@@ -37,7 +38,11 @@ class Proposal(Struct, gc=False):
             return intent.limit_price
         # A sale may fill above its limit, and a stop at whatever the market then is.
         last = self.last_price(self.instrument.symbol)
-        return max(intent.limit_price or ZERO, intent.stop_price or ZERO, last or ZERO) or None
+        return last and max(intent.limit_price or ZERO, intent.stop_price or ZERO, last)
+
+    def added(self, price: Decimal) -> Decimal:
+        """The notional that this order adds to the one it replaces."""
+        return max(self.quantity * price - self.held * (self.held_price or price), ZERO)
 
 
 def check(risk: Risk, new: Proposal) -> Verdict | None:
@@ -48,7 +53,7 @@ def check(risk: Risk, new: Proposal) -> Verdict | None:
     if verdict := recheck(risk, new):
         return verdict
     for scope in new.rules.scopes:
-        if verdict := _order_limits(new, scope) or _activity_limits(risk, new, scope):
+        if verdict := _activity_limits(risk, new, scope):
             return verdict
     if new.rules.scopes or new.caller:
         for name, words, budget, daily in _budgets(new):
@@ -58,7 +63,7 @@ def check(risk: Risk, new: Proposal) -> Verdict | None:
             if budget.notional is not None:
                 if (price := new.price) is None:
                     return _no_price(f"the budget {words}", intent.symbol)
-                if spent.notional + (more := max(new.quantity - new.held, ZERO) * price) > budget.notional:
+                if spent.notional + (more := new.added(price)) > budget.notional:
                     reason = f"the budget {words} is {budget.notional} notional; {spent.notional} is used"
                     return denial("budget", f"{reason}, and this order adds {more}")
     return None
@@ -72,7 +77,7 @@ def recheck(risk: Risk, new: Proposal) -> Verdict | None:
     if restriction := risk.restriction(new.instrument.holding):
         return denial("restricted", f"{restriction[1]}, so only cancels and reduce_only exits pass")
     for scope in new.rules.scopes:
-        if verdict := _exposure_limits(risk, new, scope):
+        if verdict := _order_limits(new, scope) or _exposure_limits(risk, new, scope):
             return verdict
     return None
 
@@ -88,7 +93,7 @@ def charge(risk: Risk, new: Proposal) -> None:
         if scope.limits.max_orders_per_minute is not None:
             risk.count_order(scope.name, new.now)
     for name, _, _, daily in _budgets(new):
-        risk.spend(name, max(new.quantity - new.held, ZERO) * (new.price or ZERO), new.now, daily)
+        risk.spend(name, new.added(new.price or ZERO), new.now, daily)
 
 
 def _look_alike(risk: Risk, new: Proposal) -> Verdict | None:

@@ -81,7 +81,8 @@ def compare(
         return (
             (Finding.IN_OPENING, None) if min(doubled, ZERO) <= gap <= max(doubled, ZERO) else (Finding.BREAK, earlier)
         )
-    if -bought - fees <= gap <= sold:
+    # The positions may trail the executions, or the executions the positions.
+    if -bought - fees <= gap <= sold or -sold - fees <= earlier.gap <= bought:
         return Finding.TOO_EARLY, Suspect(gap, now, before)
     if gap != earlier.gap and earlier.passes < _UNSTEADY_PASSES:
         return Finding.TOO_EARLY, Suspect(gap, now, before, earlier.passes + 1)

@@ -45,6 +45,8 @@ class Desk:
         if differences := actor.progress.intent.differences(intent):
             await engine.synced()
             raise KeyConflict(f"the key {intent.key!r} already names a decision with {'; '.join(differences)}")
+        if engine.external.orphans:
+            engine.mailroom.call(engine.admission.adopt, actor)
         return await self.status(actor, repeat=True)
 
     async def status(self, actor: IntentActor, repeat: bool = False) -> Status:

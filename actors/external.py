@@ -71,6 +71,8 @@ class ExternalActivity:
             one = replace(one, booked=(*one.booked, (now, news.at, traded)))
             if news.at < engine.policy.identity.opened_at + _SKEW:
                 engine.risk.exposure(one.holding).position.maybe_in_opening += traded if one.side == BUY else -traded
+        elif opening and news.at > engine.policy.identity.opened_at - engine.venue.lag - _SKEW:
+            engine.risk.exposure(one.holding).position.maybe_in_opening -= traded if one.side == BUY else -traded
         for execution in fresh:
             self.count(execution, engine.journal.batch, opening)
         self._change(was, one, [] if opening else [Executed(execution) for execution in fresh])
@@ -78,10 +80,12 @@ class ExternalActivity:
             self._found_orphan(one)
         if order.filled and not opening and (traded or not was.identified) and not self._may_be_ours(one):
             self.trim_exits(one.holding, one.side)
+        if traded < 0 and not opening:
+            self.trim_exits(one.holding, SELL if one.side == BUY else BUY)
 
     def give_up(self, broker_id: str) -> None:
         """The broker has long shown no such order. It can trade no more, and R4 will catch any fill we missed."""
-        if was := self.orders.get(broker_id):
+        if (was := self.orders.get(broker_id)) and not self._may_be_ours(was):
             order = replace(was.order, state=CANCELLED, ended=CANCELLED) if was.order.state in WORKING else was.order
             self._change(was, replace(was, order=order, identified=True), [])
 

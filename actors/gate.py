@@ -44,6 +44,8 @@ def judge(engine: Engine, actor: IntentActor, order: Order | None) -> Decimal | 
     if order is not None:
         if order.resend and (twin := engine.external.twin(progress)):
             return twin
+        if order.resend and not order.sends and engine.reconciler.passes.is_ahead(progress.holding, terms.side):
+            return Hold.AGREEMENT
         if not terms.reduce_only:
             rules, prices = risk.rules(terms, progress.holding), (engine.market.last_price, engine.market.priced_as)
             if verdict := recheck(risk, Proposal(terms, instrument, rules, size, engine.now(), *prices, held=size)):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tradeonce.actors import messages as m
 from tradeonce.actors.decide import decide, next_due, sendable
+from tradeonce.actors.intent import BUY, SELL
 from tradeonce.actors.mailroom import Timer
 from tradeonce.actors.progress import Progress, Verdict
 from tradeonce.actors.records import Executed, Flagged
@@ -96,6 +97,13 @@ class IntentActor:
                     risk.reassign(holding, after, now, terms)
             elif before is not None and (after.filled != before.filled or after.value != before.value):
                 risk.book(holding, terms.side, after.filled - before.filled, after.value - before.value, now, terms)
+                if after.filled < before.filled:
+                    engine.external.trim_exits(holding, SELL if terms.side == BUY else BUY)
+                elif risk.account[holding].sides[terms.side].reserved:
+                    held, traded = risk.account[holding].position.quantity, after.filled - before.filled
+                    shrank = held < traded if terms.side == BUY else -held < traded
+                    if shrank and not risk.must_not_cross(terms, holding):
+                        engine.external.trim_exits(holding, terms.side)
             if before is not None and (
                 risk.signatures or after.state in FAILED or after.unresolved != before.unresolved
             ):

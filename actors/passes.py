@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import anyio
@@ -29,6 +30,7 @@ Gaps = dict[str, tuple[Decimal, Decimal]]
 _LOOKUPS = 20
 _MARGIN = 300.0
 _GONE_AFTER = 60.0
+_shown = attrgetter("broker_id", "state", "quantity", "filled", "limit_price", "stop_price")
 
 
 class Passes:
@@ -45,6 +47,7 @@ class Passes:
         self.balances: dict[str, Decimal] = {}
         self.as_of: float | None = None
         self.differences = 0
+        self.asked_at = 0.0
 
     def set_cursor(self, cursor: str) -> None:
         if cursor != self.cursor:
@@ -93,8 +96,7 @@ class Passes:
     def _is_news(self, report: Report) -> bool:
         if actor := self._engine.directory.owner(report):
             order = actor.progress.orders[-1]
-            ours = (order.broker_id, order.state, order.quantity, order.filled, order.limit_price)
-            return ours != (report.broker_id, report.state, report.quantity, report.filled, report.limit_price)
+            return bool(_shown(order) != _shown(report))
         return True
 
     async def _read_recent(self, since: float) -> None:
@@ -173,6 +175,7 @@ class Passes:
     async def _read_positions(self) -> tuple[Gaps, dict[str, Mark], dict[str, Held]]:
         risk = self._engine.risk
         before = {holding: mark(exposure) for holding, exposure in risk.account.items()}
+        self.asked_at = anyio.current_time()
         positions = await self._engine.venue.positions()
         self.theirs = {holding: held.quantity for holding, held in positions.items() if held.quantity}
         gaps = {}
@@ -225,7 +228,9 @@ class Passes:
         if held is not None and held.average_price is not None and priced:
             position.cost = held.quantity * held.average_price
         if position.broken_by is not None or position.bought_since_equal or position.maybe_in_opening or priced:
-            position.broken_by, position.bought_since_equal, position.maybe_in_opening = None, ZERO, ZERO
+            position.broken_by, position.bought_since_equal = None, ZERO
+            if self._engine.now() > self._engine.policy.identity.opened_at + self._engine.venue.lag + 2:
+                position.maybe_in_opening = ZERO
             risk.save(exposure)
         exposure.gap = ZERO
         alerts.clear("break", holding, f"the broker and our book agree on {position.quantity} {holding}")
@@ -251,6 +256,11 @@ class Passes:
             )
             engine.alerts.raise_("break", holding, text, action, symbol=symbol)
             engine.external.trim_exits(holding, SELL if gap < 0 else BUY)
+
+    def is_ahead(self, holding: str, side: str) -> bool:
+        """Whether the broker's position shows a trade on this side that its executions may not show yet (R3)."""
+        suspect, position = self._suspects.get(holding), self._engine.risk.exposure(holding).position
+        return suspect is not None and position.broken_by is None and (suspect.gap > 0) == (side == BUY)
 
     def is_steady(self, holding: str) -> bool:
         """Whether the difference is a break, or at least has stood still with no trade since it was seen."""

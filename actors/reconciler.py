@@ -54,6 +54,7 @@ class Reconciler:
         self._not_before = 0.0
         self._look_due = math.inf
         self._look: tuple[float, Gaps] | None = None
+        self._look_was_late = False
         self._with_balances = True
         self._asked = Signal()
 
@@ -164,7 +165,10 @@ class Reconciler:
         engine, now = self._engine, anyio.current_time()
         self._failures = 0
         if gaps is not None:
-            self._look = (now, gaps)
+            # A late reply is read again, but only once: a broker that is always slow must still get its exits.
+            late = now - self.passes.asked_at > LOOK_AGE
+            self._look = (now if late and self._look_was_late else self.passes.asked_at, gaps)
+            self._look_was_late = late
         if full:
             self._last, self._last_ended = (self._begun, Reconciliation(problem is None, True, problem or "")), now
             self.started, self.last_complete = True, self._begun
