@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
 
 _DISK_EVERY = 5.0
+_PRUNE_EVERY = 600.0
 
 
 class Health(Struct, frozen=True):
@@ -155,3 +156,14 @@ async def watch_disk(engine: Engine) -> None:
     while True:
         await anyio.sleep(_DISK_EVERY)
         await check_disk(engine)
+
+
+async def prune_bodies(engine: Engine) -> None:
+    """Keys, outcomes and execution IDs stay for ever; only what was on the wire is dropped."""
+    after = engine.journal.facts("pruned", int).get("", 0)
+    while True:
+        await anyio.sleep(_PRUNE_EVERY)
+        while (reached := await engine.store.prune(engine.now() - engine.settings.keep_bodies_for, after)) > after:
+            after = reached
+            engine.mailroom.post(engine.journal.set, "pruned", after)
+            await anyio.sleep(0.05)

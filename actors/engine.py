@@ -91,6 +91,7 @@ class Engine:
         for task in (self.directory.run, self.directory.fill_filter, self.reconciler.run, self.gateway.listen):
             self._spawn(task)
         self._spawn(lambda: controls.watch_disk(self))
+        self._spawn(lambda: controls.prune_bodies(self))
         with anyio.move_on_after(self.settings.start_timeout):
             while not self.reconciler.attempted:
                 await self.wait_for(self.reconciler.ended)

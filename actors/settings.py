@@ -19,6 +19,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     price_max_age: float = 5.0
     start_timeout: float = 10.0
     drain_timeout: float = 5.0
+    keep_bodies_for: float = 30 * 86400.0
     max_in_flight: int = 256
     max_queued: int = 10_000
     max_live: int = 200_000

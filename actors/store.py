@@ -99,6 +99,11 @@ class Store(ABC):
         """Room left to write in, where that can be known. Raises if the journal is no longer in place."""
         return None
 
+    async def prune(self, before: float, after: int) -> int:
+        """Blank a bounded number of the request and reply bodies recorded before that time, past sequence number
+        `after`, and return the number to go on from. It may be called while a commit is under way."""
+        return after
+
     @abstractmethod
     async def recover(self) -> Recovery: ...
 

@@ -29,7 +29,7 @@ from tradeonce.actors.store import ExternalOrder, Filter, Store
 from tradeonce.actors.supervisor import Supervisor
 from tradeonce.actors.values import Number, choice, label, note, number, positive, tag, whole
 from tradeonce.actors.venue import Instrument, Venue
-from tradeonce.adapters.stores.sqlite import SqliteStore
+from tradeonce.adapters.stores import store_for
 
 log = logging.getLogger("tradeonce")
 
@@ -60,7 +60,7 @@ class Runtime:
             raise InvalidInput(f"venue must be an adapter such as Alpaca(...) or Paper(), not {type(venue).__name__}")
         if unknown := set(settings) - set(Settings.__struct_fields__):
             raise InvalidInput(f"{min(unknown)} is not a setting; these are: {', '.join(Settings.__struct_fields__)}")
-        store = journal if isinstance(journal, Store) else SqliteStore(journal)
+        store = journal if isinstance(journal, Store) else store_for(journal)
         chosen = Settings(**settings)  # type: ignore[arg-type]
         self._wiring = Wiring(store, venue, Limits(), chosen, clock, rng or random.SystemRandom(), self._tell_observers)
         self._supervisor: Supervisor | None = None

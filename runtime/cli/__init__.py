@@ -1,16 +1,19 @@
 """The `tradeonce` command. Commands import what they need when they run, so that start-up stays quick."""
 
+import pkgutil
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from tradeonce.actors.errors import TradeonceError
-from tradeonce.cli.broker import broker
-from tradeonce.cli.demo import demo
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
-app.command()(broker)
+
+# Each module here names its commands in COMMANDS.
+for _module in pkgutil.iter_modules(__path__):
+    for _command in getattr(import_module(f"{__name__}.{_module.name}"), "COMMANDS", ()):
+        app.command()(_command)
 
 
 def _show_version(asked: bool) -> None:

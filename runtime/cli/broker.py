@@ -83,3 +83,6 @@ def _pair(option: str, text: str, example: str) -> tuple[str, str]:
     if not (name and value):
         raise InvalidInput(f"{option} is written like {example}, not {text!r:.60}")
     return name, value
+
+
+COMMANDS = (broker,)

@@ -14,3 +14,6 @@ def demo() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     if not show():
         raise typer.Exit(1)
+
+
+COMMANDS = (demo,)
