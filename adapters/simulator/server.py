@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, cast
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -14,12 +15,11 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from tradeonce.actors.errors import InvalidInput
-from tradeonce.adapters.simulator.alpaca import AlpacaDialect
 from tradeonce.adapters.simulator.app import LARGEST_BODY, App
 from tradeonce.adapters.simulator.broker import Broker
 from tradeonce.adapters.simulator.dialect import Dialect
 
-DIALECTS: dict[str, type[Dialect]] = {"alpaca": AlpacaDialect}
+DIALECTS = ("alpaca", "binance", "kite")
 _HOST = "127.0.0.1"
 
 
@@ -34,7 +34,7 @@ class _Cuttable(HttpToolsProtocol):
 class Server:
     def __init__(self, dialect: Dialect, port: int, portal: BlockingPortal) -> None:
         self.port = port
-        self._dialect = dialect
+        self.dialect = dialect
         self._portal = portal
         self._lock = threading.RLock()
         self._state = ServerState()
@@ -48,7 +48,7 @@ class Server:
     def locked(self) -> Iterator[Broker]:
         """The broker, to this thread alone. The server waits meanwhile, so make no request inside."""
         with self._lock:
-            yield self._dialect.broker
+            yield self.dialect.broker
 
     @contextmanager
     def refusing(self) -> Iterator[None]:
@@ -88,15 +88,25 @@ class Server:
         await asyncio.gather(*self._state.tasks, return_exceptions=True)
 
 
+def find_dialect(name: str) -> type[Dialect]:
+    if name not in DIALECTS:
+        raise InvalidInput(f"the dialect must be one of {', '.join(DIALECTS)}, not {name!r:.60}")
+    return cast(type[Dialect], resolve_name(f"{__package__}.{name}:{name.title()}Dialect"))
+
+
 @contextmanager
 def serving(
-    broker: Broker, *, dialect: str = "alpaca", port: int = 0, key: str | None = None, secret: str | None = None
+    broker: Broker,
+    *,
+    dialect: str | type[Dialect] = "alpaca",
+    port: int = 0,
+    key: str | None = None,
+    secret: str | None = None,
 ) -> Iterator[Server]:
     """Port 0 picks a free one. Inside the block, reach the broker through `server.locked()`."""
-    if dialect not in DIALECTS:
-        raise InvalidInput(f"the dialect must be one of {', '.join(DIALECTS)}, not {dialect!r:.60}")
+    speak = find_dialect(dialect) if isinstance(dialect, str) else dialect
     with start_blocking_portal("asyncio") as portal:
-        server = Server(DIALECTS[dialect](broker, key, secret), port, portal)
+        server = Server(speak(broker, key, secret), port, portal)
         portal.call(server._listen)
         clock = portal.start_task_soon(server._app.keep_time)
         try:
