@@ -1,0 +1,1 @@
+"""`tradeonce serve`: accounts behind an HTTP API, with metrics and alerts."""
