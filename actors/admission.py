@@ -19,6 +19,7 @@ from tradeonce.actors.errors import (
     Unsupported,
     VenueError,
 )
+from tradeonce.actors.forms.terms import SEPARATOR
 from tradeonce.actors.gateway import failure
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.intent_actor import IntentActor
@@ -37,6 +38,11 @@ log = logging.getLogger("tradeonce")
 Gathered = tuple[Instrument, bool]
 """An intent's instrument, and whether its market will take it now."""
 
+MARKET_CLOSED = denial(
+    "market_closed", "the market is closed; give a limit_price, or set wait_for_open to queue for the open"
+)
+RESERVED_KEY = f"{SEPARATOR} in a key is kept for the children of targets, baskets and the like"
+
 _PENDING = IntentState.PENDING
 _ADOPTS_AHEAD = 64
 
@@ -47,9 +53,13 @@ class Admission:
         self._preparing: set[IntentActor] = set()
         self._gathering = 0
 
-    def admit(self, intent: Intent, caller: Caller | None, gathered: Gathered | None) -> IntentActor | None:
+    def admit(
+        self, intent: Intent, caller: Caller | None, gathered: Gathered | None, parent: str | None = None
+    ) -> IntentActor | None:
         """None if the broker must be read first."""
         engine, market = self._engine, self._engine.market
+        if parent is None and SEPARATOR in intent.key:
+            raise InvalidInput(RESERVED_KEY)
         now = engine.now()
         instrument, is_open = gathered or (market.known(engine.venue.listing(intent), now), True)
         if instrument is None:
@@ -62,7 +72,7 @@ class Admission:
                 if not market.has_asked(symbol):
                     return None
         number, owner = engine.directory.last_number + 1, caller.name if caller else None
-        progress = Progress(number, intent, instrument.holding, now, now, _PENDING, owner=owner)
+        progress = Progress(number, intent, instrument.holding, now, now, _PENDING, owner=owner, parent=parent)
         actor = IntentActor(engine, progress, instrument)
         new = Proposal(intent, instrument, rules, intent.quantity, now, market.fresh_price, market.priced_as, caller)
         self._open(actor, new, is_open)
@@ -79,7 +89,7 @@ class Admission:
     ) -> None:
         """The child is checked now, while a refusal can still leave its parent standing."""
         risk, progress = self._engine.risk, actor.progress
-        self._validate(terms, instrument)
+        self.validate(terms, instrument)
         new = self._propose(terms, progress, instrument, caller)
         new.held_price = self._propose(progress.terms, progress, instrument, caller).price
         if new.quantity > 0:
@@ -115,13 +125,12 @@ class Admission:
         if orphans:
             verdict = Verdict(IntentState.SATISFIED, "adopted", "its order was found at the broker")
         elif verdict is None:
-            self._validate(terms, new.instrument)
+            self.validate(terms, new.instrument)
             self._refuse_overload(terms, deadline - now)
             if cancel_at is not None and cancel_at <= now:
                 verdict = denial("cancel_after", f"its cancel_after time, {terms.cancel_after}, has passed")
             elif not is_open:
-                reason = "the market is closed; give a limit_price, or set wait_for_open to queue for the open"
-                verdict = denial("market_closed", reason)
+                verdict = MARKET_CLOSED
             elif (verdict := check(engine.risk, new)) is None:
                 charge(engine.risk, new)
         actor.instrument = new.instrument
@@ -147,9 +156,9 @@ class Admission:
         if terms.deadline is not None and ((deadline := moment(terms.deadline, now)) > now or not again):
             return deadline
         settings = self._engine.settings
-        return now + (settings.priced_deadline if terms.limit_price or terms.stop_price else settings.market_deadline)
+        return now + (settings.priced_deadline if terms.limit_price or terms.has_trigger else settings.market_deadline)
 
-    def _validate(self, terms: Intent, instrument: Instrument) -> None:
+    def validate(self, terms: Intent, instrument: Instrument) -> None:
         quantity, symbol = terms.quantity, terms.symbol
         # An exit is floored to the lot when it is sized (X3).
         if not terms.reduce_only:
@@ -160,9 +169,14 @@ class Admission:
             if instrument.min_notional and terms.limit_price and quantity * terms.limit_price < instrument.min_notional:
                 raise InvalidInput(f"the order is worth less than {symbol}'s least, {instrument.min_notional:f}")
         if instrument.tick:
-            for name, price in (("limit_price", terms.limit_price), ("stop_price", terms.stop_price)):
-                if price is not None and price % instrument.tick:
+            for name in ("limit_price", "stop_price", "oco_stop_price", "trail_amount"):
+                if (price := getattr(terms, name)) is not None and price % instrument.tick:
                     raise InvalidInput(f"{name} {price} is not a multiple of {symbol}'s tick, {instrument.tick:f}")
+        if terms.trail_amount or terms.trail_percent or terms.oco_stop_price:
+            venue, feature = self._engine.venue, "oco" if terms.oco_stop_price else "trail"
+            if feature not in venue.features:
+                lacks = "oco_stop_price; submit an Oco" if terms.oco_stop_price else "trailing stops"
+                raise Unsupported(f"{venue.name} has no {lacks}")
         try:
             self._engine.venue.check(terms, instrument)
         except TradeonceError:

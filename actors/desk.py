@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from msgspec.structs import asdict
 
-from tradeonce.actors.errors import KeyConflict, UnknownKey, VenueError
+from tradeonce.actors.errors import KeyConflict, Refused, UnknownKey, VenueError
 from tradeonce.actors.external import WIDE_SKEW
 from tradeonce.actors.gate import Hold
 from tradeonce.actors.intent import Intent
@@ -42,7 +42,8 @@ class Desk:
                 await engine.synced()
                 return actor.durable.status()
             gathered = await engine.admission.gather(intent, caller)
-        if differences := actor.progress.intent.differences(intent):
+        plan = actor.progress.plan
+        if differences := [f"the form {plan.form.kind}"] if plan else actor.progress.intent.differences(intent):
             await engine.synced()
             raise KeyConflict(f"the key {intent.key!r} already names a decision with {'; '.join(differences)}")
         if engine.external.orphans:
@@ -94,7 +95,7 @@ class Desk:
         return [actor.durable.status() for actor in actors]
 
     async def replace(self, key: str, revision: int, changes: dict[str, Any], caller: Caller | None) -> Status:
-        engine, actor = self._engine, await self.actor(key)
+        engine, actor = self._engine, await self._single(key, "replace")
         if _replaceable(actor.progress, revision):
             instrument, _ = await engine.admission.gather(_revised(actor.progress, changes), caller)
             if _replaceable((actor := await self.actor(key)).progress, revision):
@@ -103,8 +104,8 @@ class Desk:
                 return await self.status(actor)
         return await self.status(actor, repeat=True)
 
-    async def requeue(self, key: str, caller: Caller | None) -> Status:
-        engine, actor = self._engine, await self.actor(key)
+    async def requeue(self, key: str, caller: Caller | None, by_parent: bool = False) -> Status:
+        engine, actor = self._engine, await (self.actor(key) if by_parent else self._single(key, "requeue"))
         if _unfinished(progress := actor.progress):
             if not (result := await engine.reconciler.reconcile()).read:
                 raise VenueError(f"{key!r} was not requeued: the broker's book could not be read: {result.reason}")
@@ -119,6 +120,15 @@ class Desk:
                     await self._hear_verdict(actor)
                     return await self.status(actor)
         return await self.status(actor, repeat=True)
+
+    async def _single(self, key: str, action: str) -> IntentActor:
+        """An intent that no parent is still deciding for."""
+        actor = await self.actor(key)
+        if plan := actor.progress.plan:
+            raise Refused(f"{key!r} is a {plan.form.kind}, and {action} takes a single intent; submit a new one")
+        if (parent := actor.progress.parent) in self._engine.parents.live:
+            raise Refused(f"{key!r} belongs to {parent!r}, which is still live")
+        return actor
 
     async def _hear_verdict(self, actor: IntentActor) -> None:
         """A sale waits for a read of the book. That is quick, so let the caller hear its result."""

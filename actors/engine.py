@@ -14,6 +14,7 @@ from tradeonce.actors.desk import Desk
 from tradeonce.actors.directory import Directory
 from tradeonce.actors.errors import JournalError
 from tradeonce.actors.external import WIDE_SKEW, ExternalActivity
+from tradeonce.actors.forms.parents import Parents
 from tradeonce.actors.gateway import Gateway
 from tradeonce.actors.identity import Identity
 from tradeonce.actors.journal import Journal, Listener
@@ -72,6 +73,7 @@ class Engine:
         self.market = Market(self.venue, self.settings, self.now, self.reconciler.login_refused)
         self.admission = Admission(self)
         self.desk = Desk(self)
+        self.parents = Parents(self)
 
     async def start(self, recovery: Recovery, opening: Opening | None) -> None:
         """Returns once the first pass has ended, well or not, or `start_timeout` has passed."""
@@ -173,6 +175,7 @@ class Engine:
         self.mailroom.close()
         self.journal.close()
         self.reconciler.ended.wake()
+        self.parents.wake()
         for actor in self.directory.in_memory():
             actor.wake_waiters()
         self.tasks.cancel_scope.cancel()

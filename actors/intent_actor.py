@@ -13,7 +13,7 @@ from tradeonce.actors.decide import decide, next_due, sendable
 from tradeonce.actors.intent import BUY, SELL
 from tradeonce.actors.mailroom import Timer
 from tradeonce.actors.progress import Progress, Verdict
-from tradeonce.actors.records import Executed, Flagged
+from tradeonce.actors.records import Executed, Flagged, Record
 from tradeonce.actors.states import LIVE_INTENTS
 from tradeonce.actors.step import Step
 from tradeonce.actors.venue import Execution, Instrument, Report
@@ -63,6 +63,9 @@ class IntentActor:
         engine = self.engine
         if self.evicted:
             engine.directory.forward(self.progress.intent.key, message)
+            return
+        if self.progress.plan is not None:
+            engine.parents.receive(self, message)
             return
         if engine.external.orders:
             self._absorb_unmatched(message)
@@ -121,10 +124,18 @@ class IntentActor:
             engine.external.claim(progress, verdict.claimed)
         engine.directory.place(self)
 
+    def commit(self, progress: Progress, records: list[Record]) -> None:
+        """Store a parent's step, which has no orders of its own."""
+        self.progress = progress
+        self.engine.journal.write(progress, progress.updated_at, records, self._committed, [])
+        self.engine.directory.place(self)
+
     def _committed(self, progress: Progress, effects: list[m.Effect]) -> None:
         self.durable = progress
         for effect in effects:
             self.engine.gateway.perform(self, effect)
+        if progress.parent is not None:
+            self.engine.parents.hear(progress)
         if self.waiters and progress.state not in LIVE_INTENTS:
             self.wake_waiters()
 
@@ -156,10 +167,15 @@ class IntentActor:
         self.absorb(news.broker_id, news.client_id or client_id, replaces)
         if successor is not None:
             self.absorb(successor, None, news.broker_id)
+        for leg in news.legs if isinstance(news, Report) else ():
+            self.absorb(leg.broker_id, leg.client_id, news.broker_id, linked=True)
 
-    def absorb(self, broker_id: str, client_id: str | None, parent: str | None, issued: int = 0) -> None:
+    def absorb(
+        self, broker_id: str, client_id: str | None, parent: str | None, issued: int = 0, linked: bool = False
+    ) -> None:
         if order := self.engine.external.take(broker_id):
             order = replace(order, client_id=client_id or order.client_id, parent=parent)
+            order = replace(order, linked=True) if linked else order
             # Its old owner has let go, so a failure here must restart everything rather than this actor alone.
             message = m.Absorb(order, issued)
             self._store(decide(self.progress, message, self.engine.now(), self.engine.policy), message)

@@ -4,6 +4,8 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from tradeonce.actors.forms.plan import Plan
+from tradeonce.actors.forms.terms import Form
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.order import Order
 from tradeonce.actors.states import LIVE, LIVE_INTENTS, IntentState
@@ -42,8 +44,11 @@ class Status(Struct, frozen=True, gc=False):
     number: int
     created_at: float
     updated_at: float
-    intent: Intent
+    intent: Intent | None
     orders: tuple[Order, ...]
+    parent: str | None = None
+    form: Form | None = None
+    """For a parent, in place of `intent`. A basket's `quantity` and `filled` count legs."""
 
     @property
     def final(self) -> bool:
@@ -73,6 +78,8 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
     cancel_at: float | None = None
     cancelled: bool = False
     verdict: Verdict | None = None
+    parent: str | None = None
+    plan: Plan | None = None
 
     @property
     def terms(self) -> Intent:
@@ -88,7 +95,9 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def status(self, repeat: bool = False) -> Status:
         terms = self.revised or self.intent
-        value = reserved = ZERO
+        side, quantity, value, reserved, plan = terms.side, terms.quantity, ZERO, ZERO, self.plan
+        if plan is not None:
+            side, quantity, value, reserved = plan.side, plan.quantity, plan.value, plan.reserved
         for order in self.orders:
             value = EXACT.add(value, order.value) if value else order.value
             if order.state in LIVE:
@@ -99,8 +108,8 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
             self.code,
             self.reason,
             terms.symbol,
-            terms.side,
-            terms.quantity,
+            side,
+            quantity,
             self.filled,
             EXACT.divide(value, self.filled) if value and self.filled else None,
             reserved,
@@ -110,6 +119,8 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
             self.number,
             self.created_at,
             self.updated_at,
-            terms,
+            terms if plan is None else None,
             self.orders,
+            self.parent,
+            None if plan is None else plan.form,
         )

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from tradeonce.actors.forms.terms import Form
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.states import IntentState, OrderState
 from tradeonce.actors.venue import Execution
@@ -15,6 +16,13 @@ class _Record(Struct, frozen=True, tag_field="kind", tag=str.lower, omit_default
 
 class Admitted(_Record, frozen=True):
     intent: Intent
+    by: str | None = None
+
+
+class Planned(_Record, frozen=True):
+    """A parent was admitted."""
+
+    form: Form
     by: str | None = None
 
 
@@ -119,6 +127,7 @@ class AllClear(_Record, frozen=True, tag="all_clear"):
 
 Record = (
     Admitted
+    | Planned
     | Attempt
     | Reply
     | Transition

@@ -5,6 +5,7 @@ It is called within the turn of the actor that asks, so checking and reserving a
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from decimal import Decimal
 
 from msgspec import Struct
@@ -39,6 +40,11 @@ class Signature(Struct, frozen=True):
     failed: bool = False
 
 
+class _Nowhere:
+    def set(self, name: str, fact: object) -> None:
+        pass
+
+
 class Risk:
     def __init__(self, journal: Journal, limits: Limits, symbols: Callable[[str], Sequence[str]]) -> None:
         self._journal = journal
@@ -57,6 +63,11 @@ class Risk:
         self.signatures = journal.facts("signature:", Signature)
         for position in journal.facts("position:", Position).values():
             self.books[position.strategy][position.holding] = Exposure(position)
+
+    def sandbox(self) -> "Risk":
+        """A copy to try orders on, which writes nothing."""
+        shared = (self.limits, self._rules, self._symbols)
+        return deepcopy(self, {id(self._journal): _Nowhere(), **{id(part): part for part in shared}})
 
     def set_limits(self, limits: Limits) -> None:
         self.limits, self._rules = limits, {}

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from tradeonce.actors.errors import JournalError
 from tradeonce.actors.order import Order
 from tradeonce.actors.progress import Progress
 from tradeonce.actors.records import Entry
@@ -90,6 +91,10 @@ class Store(ABC):
     @abstractmethod
     async def commit(self, batch: Batch) -> None:
         """Store all of it or none, synced, having checked that this is still the writer."""
+
+    async def watch(self, step_down: Callable[[JournalError], None]) -> None:
+        """Stay the writer until closed, and raise as soon as that fails. `step_down` asks for a drain and a stop."""
+        return None
 
     def may_send(self) -> bool:
         """False once another writer could have taken over."""

@@ -4,6 +4,7 @@ import logging
 from contextlib import AsyncExitStack, suppress
 
 import anyio
+from anyio.abc import TaskGroup
 
 from tradeonce.actors.engine import Engine, Opening, Wiring
 from tradeonce.actors.errors import JournalError, LoginNeeded, NotRunning, TradeonceError, VenueError
@@ -62,11 +63,34 @@ class Supervisor:
     async def run(self) -> None:
         """Shielded: the runtime owns its intents, so cancelling the caller's block drains them, as leaving does."""
         own_arithmetic()
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as watchers:
+                await self._run(watchers)
+                watchers.cancel_scope.cancel()
+
+    async def _watch_store(self) -> None:
+        try:
+            await self.wiring.store.watch(self._step_down)
+        except JournalError as error:
+            if self.engine is not None:
+                self.engine.fail(error)
+            elif not self.leaving:
+                self.failure = self.failure or error
+                if self._current is not None:
+                    self._current.fail(error)
+                self._scope.cancel()
+
+    def _step_down(self, why: JournalError) -> None:
+        if self.engine is not None and not self.leaving:
+            self.engine.fail(why, drain=True)
+
+    async def _run(self, watchers: TaskGroup) -> None:
         stack = AsyncExitStack()
         try:
             with self._scope:
                 stack.push_async_callback(self.wiring.store.close)
                 await self.wiring.store.open()
+                watchers.start_soon(self._watch_store)
                 await stack.enter_async_context(self.wiring.venue.opened())
                 try:
                     await self._supervise()

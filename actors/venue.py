@@ -101,6 +101,8 @@ class Report(Struct, frozen=True, omit_defaults=True, gc=False):
     reason: str = ""
     detail: str | None = None
     """Whatever else the adapter needs to cancel or find this order."""
+    legs: tuple["Report", ...] = ()
+    """The stop linked to an order with `oco_stop_price`. A submit or lookup of that order must give it."""
 
 
 class Adjustment(Struct, frozen=True, gc=False):
@@ -179,6 +181,8 @@ class Venue(ABC):
     pacer: Pacer
     submit_cost: Cost
     cancel_cost: Cost
+    features: frozenset[str] = frozenset()
+    """`trail` if it takes trailing stops, and `oco` if it takes `oco_stop_price`."""
     refuses_reused_ids: bool = False
     """True only where the venue documents that it refuses a client order ID again after that order has finished."""
     lag: float = 5.0

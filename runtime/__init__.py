@@ -20,6 +20,12 @@ from tradeonce.actors.errors import (
 
 if TYPE_CHECKING:
     from tradeonce.actors.book import Book as Book
+    from tradeonce.actors.forms.terms import Basket as Basket
+    from tradeonce.actors.forms.terms import Bracket as Bracket
+    from tradeonce.actors.forms.terms import Flatten as Flatten
+    from tradeonce.actors.forms.terms import Oco as Oco
+    from tradeonce.actors.forms.terms import Target as Target
+    from tradeonce.actors.forms.terms import Twap as Twap
     from tradeonce.actors.intent import Intent as Intent
     from tradeonce.actors.limits import Budget as Budget
     from tradeonce.actors.limits import Caller as Caller
@@ -29,6 +35,7 @@ if TYPE_CHECKING:
     from tradeonce.actors.states import IntentState as IntentState
     from tradeonce.actors.states import OrderState as OrderState
     from tradeonce.embedded import Runtime as Runtime
+    from tradeonce.strategy import Strategy as Strategy
 
 # Loaded on first use, so that the command line and light imports do not pay for the runtime.
 _HOMES = {
@@ -42,6 +49,8 @@ _HOMES = {
     "OrderState": "actors.states",
     "Runtime": "embedded",
     "Status": "actors.progress",
+    "Strategy": "strategy",
+    **dict.fromkeys(("Basket", "Bracket", "Flatten", "Oco", "Target", "Twap"), "actors.forms.terms"),
 }
 
 __all__ = [

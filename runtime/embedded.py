@@ -17,6 +17,8 @@ from tradeonce.actors.controls import Health
 from tradeonce.actors.engine import Engine, Wiring
 from tradeonce.actors.errors import InvalidInput, NotRunning
 from tradeonce.actors.feed import follow
+from tradeonce.actors.forms.preview import Preview, preview
+from tradeonce.actors.forms.terms import Flatten, Form
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.limits import Caller, Limits
 from tradeonce.actors.mailroom import Restarting
@@ -111,11 +113,25 @@ class Runtime:
         if supervisor.failure is not None:
             raise supervisor.failure
 
-    async def submit(self, intent: Intent, *, caller: Caller | None = None) -> Status:
+    async def submit(self, intent: Intent | Form, *, caller: Caller | None = None) -> Status:
         """Record the decision and return once it is durable. The same key and terms again is a harmless repeat."""
-        if not isinstance(intent, Intent):
-            raise InvalidInput(f"submit takes an Intent, not {type(intent).__name__}")
-        return await self._with(lambda engine: engine.desk.submit(intent, caller))
+        if isinstance(intent, Intent):
+            return await self._with(lambda engine: engine.desk.submit(intent, caller))
+        form = _form(intent)
+        return await self._with(lambda engine: engine.parents.submit(form, caller))
+
+    async def preview(self, intent: Intent | Form, *, caller: Caller | None = None) -> Preview:
+        """The orders that `submit` would make now, and any limit they would meet. Nothing is sent or recorded."""
+        decision = intent if isinstance(intent, Intent) else _form(intent)
+        return await self._with(lambda engine: preview(engine, decision, caller))
+
+    async def flatten(self, key: str, symbol: str | None = None, *, caller: Caller | None = None) -> Status:
+        """Cancel our orders and close the position, in one symbol or in all."""
+        return await self.submit(Flatten(key=key, symbol=symbol), caller=caller)
+
+    async def children(self, key: str) -> list[Status]:
+        """The children that a parent has made so far."""
+        return await self._with(lambda engine: engine.parents.children(key))
 
     async def wait(self, key: str, timeout: float | None = None) -> Status:
         """The status when it is final, or as it stands at the timeout."""
@@ -321,6 +337,12 @@ class Runtime:
                 observer(entries)
             except Exception:
                 log.exception("an observer raised")
+
+
+def _form(form: object) -> Form:
+    if not isinstance(form, Form):
+        raise InvalidInput(f"submit takes an Intent, or a form such as Target, not {type(form).__name__}")
+    return form
 
 
 def _who(by: str, reason: str) -> tuple[str, str]:

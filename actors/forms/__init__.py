@@ -1,0 +1,1 @@
+"""Parents: decisions that are carried out as child intents, under keys derived from their own."""

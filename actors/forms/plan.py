@@ -1,0 +1,39 @@
+"""What is stored of a parent, beside the children that are intents like any other."""
+
+from decimal import Decimal
+
+from msgspec import Struct
+
+from tradeonce.actors.forms.terms import SEPARATOR, Basket, Flatten, Form, Target
+from tradeonce.actors.limits import Caller
+from tradeonce.actors.values import ZERO
+
+
+class Plan(Struct, frozen=True, omit_defaults=True):
+    form: Form
+    deadline: float
+    caller: Caller | None = None
+    targets: tuple[Target, ...] = ()
+    """The form's targets as first worked out, all by quantity."""
+    holdings: dict[str, str] = {}
+    """For a basket: the name of the leg that targets each holding."""
+    superseded: tuple[str, ...] = ()
+    """Legs that a newer target took the place of before they began."""
+    side: str = ""
+    quantity: Decimal = ZERO
+    value: Decimal = ZERO
+    reserved: Decimal = ZERO
+
+    @property
+    def has_legs(self) -> bool:
+        return isinstance(self.form, Basket | Flatten)
+
+    def child_keys(self, issued: int) -> list[str]:
+        """Every key that a child may have. Legs keep their own names; other children are numbered."""
+        intents = self.form.intents if isinstance(self.form, Basket) else ()
+        legs = [*(leg.key for leg in intents), *(leg.key for leg in self.targets)]
+        return [child_key(self.form.key, name) for name in (legs if self.has_legs else range(1, issued + 1))]
+
+
+def child_key(parent: str, name: object) -> str:
+    return f"{parent}{SEPARATOR}{name}"

@@ -1,0 +1,85 @@
+"""The orders that each form asks for, as pure functions of its terms and the book."""
+
+import math
+from decimal import Decimal
+from typing import Any
+
+from tradeonce.actors.exposure import Exposure
+from tradeonce.actors.forms.terms import MOST_CHILDREN, Bracket, Oco, Target, Twap
+from tradeonce.actors.intent import BUY, SELL, Intent
+from tradeonce.actors.progress import Verdict, denial
+from tradeonce.actors.states import IntentState
+from tradeonce.actors.values import EXACT, ZERO
+from tradeonce.actors.venue import Instrument
+
+_FEWEST_SLICES = 10
+
+
+def floor_to_lot(quantity: Decimal, lot: Decimal) -> Decimal:
+    """Towards zero."""
+    return EXACT.subtract(quantity, EXACT.remainder(quantity, lot)) if lot else quantity
+
+
+def tradable(quantity: Decimal, instrument: Instrument) -> Decimal:
+    quantity = floor_to_lot(quantity, instrument.lot)
+    return quantity if quantity > 0 and quantity >= instrument.min_quantity else ZERO
+
+
+def target_order(target: Target, key: str, side: str, quantity: Decimal, reduces: bool) -> Intent:
+    terms = {name: getattr(target, name) for name in ("limit_price", "time_in_force", "wait_for_open", "cancel_after")}
+    return target.order(key, side, quantity, reduce_only=reduces, **terms)
+
+
+def toward(target: Target, key: str, exposure: Exposure, stops: Decimal, instrument: Instrument) -> Intent | Verdict:
+    """The next order, or why there is none. `stops` is how much of what is out on the needed side awaits a trigger.
+
+    Only orders that move the position toward the target are counted. Trading against one that moves it away, such as a
+    protective stop, would overshoot for as long as that order rests.
+    """
+    held, wanted = exposure.position.quantity, target.quantity or ZERO
+    side, need = (BUY, wanted - held) if wanted > held else (SELL, held - wanted)
+    if not need:
+        return Verdict(IntentState.SATISFIED, "at_target", f"{held} {target.symbol} is held already")
+    out = exposure.sides[side].reserved
+    if out > need or stops:
+        reason = f"{held} {target.symbol} is held, and orders to {side} {out} are out, {stops} of that in stops"
+        return denial("orders_in_the_way", f"{reason}; cancel them, or they and this target would overshoot {wanted}")
+    closable = (held if side == SELL else -held) - out
+    if closable > 0 and (quantity := tradable(min(need - out, closable), instrument)):
+        return target_order(target, key, side, quantity, reduces=True)
+    if closable <= 0 and (quantity := tradable(need - out, instrument)):
+        return target_order(target, key, side, quantity, reduces=False)
+    if out:
+        unknown = "".join(f", the unknown {doubt.key!r} among them" for doubt in exposure.sides[side].unknown.values())
+        return Verdict(IntentState.SATISFIED, "covered", f"{held} is held, and orders to {side} {out} are out{unknown}")
+    return Verdict(IntentState.SATISFIED, "within_a_lot", f"{held} is held, within the smallest order of {wanted}")
+
+
+def slice_sizes(twap: Twap, instrument: Instrument) -> list[Decimal]:
+    """Even to within a lot, and fewer than asked for if each would be too small to trade."""
+    if twap.quantity == int(twap.quantity) and not instrument.always_open:
+        lot = max(instrument.lot, Decimal(1))
+    else:
+        lot = instrument.lot or Decimal(1).scaleb(min(int(twap.quantity.as_tuple().exponent), -4))
+    least = max(lot, instrument.min_quantity, instrument.min_notional / twap.limit_price if twap.limit_price else ZERO)
+    lots = int(twap.quantity / lot)
+    asked = twap.slices or min(max(int(twap.duration // 60), _FEWEST_SLICES), MOST_CHILDREN)
+    count = max(min(asked, lots // math.ceil(least / lot)), 1)
+    return [lot * (lots * (n + 1) // count - lots * n // count) for n in range(count)]
+
+
+def entry(bracket: Bracket, key: str) -> Intent:
+    names = ("limit_price", "stop_price", "time_in_force", "wait_for_open", "cancel_after")
+    return bracket.order(key, bracket.side, bracket.quantity, **{name: getattr(bracket, name) for name in names})
+
+
+def exits(form: Bracket | Oco) -> dict[str, dict[str, Any]]:
+    """The terms of the `stop` and of the `profit` order, for those that the form has."""
+    found: dict[str, dict[str, Any]] = {}
+    if form.stop_loss is not None:
+        found["stop"] = {"stop_price": form.stop_loss, "limit_price": form.stop_loss_limit}
+    elif form.trail_amount or form.trail_percent:
+        found["stop"] = {"trail_amount": form.trail_amount, "trail_percent": form.trail_percent}
+    if form.take_profit is not None:
+        found["profit"] = {"limit_price": form.take_profit}
+    return found
