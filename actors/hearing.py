@@ -41,6 +41,10 @@ def hear(step: Step, news: Report | Execution, cause: str = "news", index: int |
         step.records.extend(map(Executed, fresh))
         step.put(index, order, cause)
         _react(step, index, before)
+    for leg in news.legs if isinstance(news, Report) else ():
+        if _find(step, leg.broker_id, None) is None:
+            _join(step, replace(first_seen(leg, step.now, leg.client_id, news.broker_id), linked=True), cause)
+        hear(step, leg, cause)
     if isinstance(news, Report) and news.state is REPLACED:
         _follow(step, index, news.replaced_by, cause)
 
@@ -65,6 +69,9 @@ def absorb(step: Step, message: Absorb) -> None:
 
 def expects_prompt_end(step: Step) -> bool:
     terms = step.progress.terms
+    if terms.oco_stop_price is not None:
+        # Only a lookup shows which order is its linked stop.
+        return step.orders[-1].sends > 0
     return (terms.is_market and not terms.wait_for_open) or terms.time_in_force in _PROMPT
 
 

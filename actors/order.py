@@ -41,6 +41,8 @@ class Order(Struct, frozen=True, omit_defaults=True, gc=False):
     broker_id: str | None = None
     filled: Decimal = ZERO
     value: Decimal = ZERO
+    linked: bool = False
+    """It is the stop of a one-cancels-other pair, and the other order holds the reservation for both."""
     cancelling: bool = False
     unresolved: bool = False
     code: str = ""
@@ -66,7 +68,7 @@ class Order(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def reserved(self) -> Decimal:
         """How much could still trade (X1)."""
-        if self.state not in LIVE:
+        if self.state not in LIVE or self.linked:
             return ZERO
         return EXACT.subtract(self.quantity, self.filled) if self.filled else self.quantity
 

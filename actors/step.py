@@ -149,6 +149,10 @@ class Step:
 
     def finish(self) -> Progress:
         progress, orders = self.progress, self.orders
+        if len(orders) > 1 and not any(order.reserved for order in orders):
+            for index, order in enumerate(orders):
+                if order.linked and order.state in LIVE:
+                    self.put(index, replace(order, linked=False), "unlinked")
         filled, live = ZERO, None
         for order in orders:
             filled += order.filled
@@ -200,6 +204,8 @@ def _ended(progress: Progress, orders: list[Order], filled: Decimal) -> tuple[In
     if verdict := progress.verdict:
         return verdict.state, verdict.code, verdict.reason
     last = orders[-1]
+    if progress.terms.oco_stop_price is not None and len(orders) > 1 and orders[-2].state is FILLED:
+        last = orders[-2]
     if last.state is FILLED:
         return IntentState.FILLED, "cut", f"the order was cut to what could trade, so {filled} of {wanted} traded"
     state = IntentState.CANCELLED if last.state is REPLACED else IntentState(last.state)
