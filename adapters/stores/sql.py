@@ -1,20 +1,27 @@
 """What every SQL journal shares: how a batch becomes rows, and every read."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from itertools import takewhile
+from typing import Any, Self, TypeVar
 
+import anyio
 import msgspec
+from msgspec.structs import replace
 
 from tradeonce.actors.errors import JournalError
 from tradeonce.actors.progress import Progress
-from tradeonce.actors.records import Entry, Record
+from tradeonce.actors.records import Attempt, Entry, Record, Reply
 from tradeonce.actors.states import LIVE_INTENTS
 from tradeonce.actors.store import Batch, ExecutionKey, ExternalOrder, Filter, Recovery, Store
-
-FORMAT = 1
+from tradeonce.adapters.stores.schema import FORMAT
 
 Row = Sequence[Any]
+Tables = Mapping[str, Sequence[Row]]
+
+MOVED = "moved"
+"""The fact that retires a journal. It names the one that took its place."""
 
 _T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
@@ -22,6 +29,13 @@ _PROGRESS = msgspec.json.Decoder(Progress)
 _EXTERNAL = msgspec.json.Decoder(ExternalOrder)
 _RECORDS = msgspec.json.Decoder(list[Record])
 _ENTRY = "SELECT seq, at, intent, key, body FROM records"
+_PRUNE_PAGE = 200
+
+
+class JournalUnreachable(JournalError):
+    """The database did not answer. Trying again may succeed."""
+
+    code = "journal_unreachable"
 
 
 def rows(batch: Batch) -> dict[str, list[Row]]:
@@ -58,12 +72,86 @@ def rows(batch: Batch) -> dict[str, list[Row]]:
 
 
 class SqlStore(Store):
+    """`str` of a store names the journal, without any password."""
+
     among: str
-    """SQL that tests a text column against one parameter, a JSON array."""
+    """SQL that tests a text column against one parameter, made by `array`."""
+
+    def array(self, values: Collection[str]) -> object:
+        return _encode(sorted(values)).decode()
+
+    @abstractmethod
+    async def acquire(self) -> None:
+        """Become the only writer, even of a retired journal."""
+
+    @abstractmethod
+    async def write(self, tables: Tables, under_way: Callable[[], None] | None = None) -> None:
+        """Commit what `rows` gives, and under `pruned`, sequence numbers with new bodies. Writes take turns."""
+
+    @abstractmethod
+    async def exists(self) -> bool: ...
+
+    @abstractmethod
+    async def open_snapshot(self) -> None:
+        """Open for reading only, beside any writer. Every read sees the same moment."""
+
+    @abstractmethod
+    async def damage(self) -> list[str]:
+        """What the database itself finds wrong with an open snapshot."""
+
+    @abstractmethod
+    async def sync_seconds(self) -> float:
+        """How long a small durable write takes. The journal is not changed."""
+
+    @abstractmethod
+    def staging(self) -> AbstractAsyncContextManager["SqlStore"]:
+        """A scratch journal beside this one. It is removed at the end unless installed."""
+
+    @abstractmethod
+    async def install(self, staged: Self) -> str | None:
+        """Put a closed scratch journal in this one's place, unless it is in use, and name where the old one is kept."""
 
     @abstractmethod
     async def query(self, sql: str, parameters: Row = (), *, urgent: bool = False) -> Sequence[Row]:
         """Read with `?` placeholders. An urgent read must not wait behind a listing."""
+
+    async def open(self) -> None:
+        await self.acquire()
+        if moved := await self.moved_to():
+            raise JournalError(f"the journal {self} was migrated and may not trade again: use {moved}")
+
+    async def moved_to(self) -> str | None:
+        found = await self.query("SELECT body FROM facts WHERE name = ?", [MOVED], urgent=True)
+        return msgspec.json.decode(found[0][0], type=str) if found else None
+
+    def check_format(self, version: int) -> None:
+        if version > FORMAT:
+            raise JournalError(f"{self} has format version {version}, newer than this tradeonce's {FORMAT}; upgrade it")
+
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[Self]:
+        try:
+            if not await self.exists():
+                raise JournalError(f"there is no journal at {self}")
+            await self.open_snapshot()
+            yield self
+        finally:
+            await self.close()
+
+    async def commit(self, batch: Batch) -> None:
+        await self.write(rows(batch), batch.under_way)
+
+    async def prune(self, before: float, after: int) -> int:
+        old = list(takewhile(lambda entry: entry.at < before, await self.entries(after, _PRUNE_PAGE)))
+        pruned = [
+            (entry.seq, _encode(bare).decode())
+            for entry in old
+            if (bare := [_without_body(record) for record in entry.records]) != entry.records
+        ]
+        if pruned:
+            with anyio.CancelScope(shield=True):
+                await self.write({"pruned": pruned})
+        return old[-1].seq if old else after
 
     async def recover(self) -> Recovery:
         facts = await self.query("SELECT name, body FROM facts")
@@ -84,7 +172,9 @@ class SqlStore(Store):
         self, *, keys: Collection[str] = (), client_ids: Collection[str] = (), broker_ids: Collection[str] = ()
     ) -> tuple[list[Progress], list[ExternalOrder]]:
         if not client_ids and not broker_ids:
-            found = await self.query(f"SELECT body FROM intents WHERE key {self.among}", [_array(keys)], urgent=True)
+            found = await self.query(
+                f"SELECT body FROM intents WHERE key {self.among}", [self.array(keys)], urgent=True
+            )
             return _bodies(_PROGRESS, found), []
         found = await self.query(
             f"""SELECT body, 1 FROM intents WHERE number IN (
@@ -92,7 +182,7 @@ class SqlStore(Store):
                     UNION SELECT intent FROM orders WHERE client_id {self.among}
                     UNION SELECT intent FROM broker_orders WHERE broker_id {self.among})
                 UNION ALL SELECT body, 0 FROM external WHERE broker_id {self.among}""",
-            [_array(keys), _array(client_ids), _array(broker_ids), _array(broker_ids)],
+            [self.array(keys), self.array(client_ids), self.array(broker_ids), self.array(broker_ids)],
             urgent=True,
         )
         ours, others = [row for row in found if row[1]], [row for row in found if not row[1]]
@@ -100,7 +190,7 @@ class SqlStore(Store):
 
     async def seen(self, executions: Sequence[ExecutionKey]) -> set[ExecutionKey]:
         sql = f"SELECT broker_id, id, holding FROM executions WHERE broker_id {self.among}"
-        found = await self.query(sql, [_array({key[0] for key in executions})], urgent=True)
+        found = await self.query(sql, [self.array({key[0] for key in executions})], urgent=True)
         return {(row[0], row[1], row[2]) for row in found}
 
     async def keys(self, after: int, limit: int) -> list[tuple[int, str]]:
@@ -111,7 +201,7 @@ class SqlStore(Store):
 
     async def intents(self, where: Filter) -> list[Progress]:
         tests: list[tuple[str, object]] = [
-            (f"state {self.among}", _array(where.states) if where.states else None),
+            (f"state {self.among}", self.array(where.states) if where.states else None),
             ("symbol = ?", where.symbol),
             ("strategy = ?", where.strategy),
             ("owner = ?", where.owner),
@@ -136,8 +226,10 @@ class SqlStore(Store):
         return _entries(await self.query(f"{_ENTRY} WHERE seq > ? ORDER BY seq LIMIT ?", [after, limit]))
 
 
-def _array(values: Collection[str]) -> str:
-    return _encode(sorted(values)).decode()
+def _without_body(record: Record) -> Record:
+    if isinstance(record, Attempt):
+        return replace(record, request="")
+    return replace(record, reply="") if isinstance(record, Reply) else record
 
 
 def _containing(text: str | None) -> str | None:

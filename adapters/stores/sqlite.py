@@ -7,52 +7,43 @@ writer's thread a wait for the GIL, which a busy strategy makes long; one statem
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Sequence
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 import anyio
 
 from tradeonce.actors.errors import JournalError, JournalInUse
-from tradeonce.actors.store import Batch
 from tradeonce.adapters.stores.connections import Connection, connect
-from tradeonce.adapters.stores.sql import FORMAT, Row, SqlStore, rows
+from tradeonce.adapters.stores.schema import FORMAT, TABLES, definitions
+from tradeonce.adapters.stores.sql import Row, SqlStore, Tables
 
 APPLICATION_ID = int.from_bytes(b"tr1x")
 
 SCHEMA = (
     "CREATE TABLE writer (epoch INTEGER NOT NULL)",
     "INSERT INTO writer VALUES (0)",
-    """CREATE TABLE intents (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, symbol TEXT NOT NULL,
-       strategy TEXT NOT NULL, owner TEXT NOT NULL, state TEXT NOT NULL, live INTEGER NOT NULL, body TEXT NOT NULL)""",
-    "CREATE INDEX live_intents ON intents (number) WHERE live = 1",
-    "CREATE TABLE orders (client_id TEXT PRIMARY KEY, intent INTEGER NOT NULL) WITHOUT ROWID",
-    "CREATE TABLE broker_orders (broker_id TEXT PRIMARY KEY, intent INTEGER NOT NULL) WITHOUT ROWID",
-    """CREATE TABLE executions (broker_id TEXT, id TEXT, holding TEXT, PRIMARY KEY (broker_id, id, holding))
-       WITHOUT ROWID""",
-    """CREATE TABLE external (broker_id TEXT PRIMARY KEY, holding TEXT NOT NULL, at REAL NOT NULL,
-       live INTEGER NOT NULL, body TEXT NOT NULL)""",
-    "CREATE INDEX live_external ON external (broker_id) WHERE live = 1",
-    "CREATE INDEX external_by_time ON external (at)",
-    "CREATE TABLE facts (name TEXT PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID",
-    """CREATE TABLE records (seq INTEGER PRIMARY KEY, at REAL NOT NULL, intent INTEGER NOT NULL, key TEXT NOT NULL,
-       body TEXT NOT NULL)""",
-    "CREATE INDEX records_by_intent ON records (intent)",
+    *definitions(
+        {int: "INTEGER", float: "REAL", str: "TEXT"},
+        dict.fromkeys(("orders", "broker_orders", "executions", "facts"), "WITHOUT ROWID"),
+    ),
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
 
+_CELLS = [f"new.{letter}" for letter in "abcdefgh"]
 _WRITES = {
     "writer": "SELECT RAISE(ABORT, 'fenced') FROM writer WHERE epoch != new.a; SELECT under_way() WHERE new.b",
-    "intents": """INSERT INTO intents VALUES (new.a, new.b, new.c, new.d, new.e, new.f, new.g, new.h)
-        ON CONFLICT (number) DO UPDATE SET state = excluded.state, live = excluded.live, body = excluded.body""",
-    "orders": "INSERT INTO orders VALUES (new.a, new.b)",
-    "broker_orders": "INSERT INTO broker_orders VALUES (new.a, new.b)",
-    "executions": "INSERT INTO executions VALUES (new.a, new.b, new.c)",
-    "external": "REPLACE INTO external VALUES (new.a, new.b, new.c, new.d, new.e)",
+    **{
+        name: f"INSERT INTO {name} VALUES ({', '.join(_CELLS[: len(table.columns)])}) {table.on_conflict}"
+        for name, table in TABLES.items()
+    },
     "gone_external": "DELETE FROM external WHERE broker_id = new.a",
-    "facts": "REPLACE INTO facts VALUES (new.a, new.b)",
     "gone_facts": "DELETE FROM facts WHERE name = new.a",
-    "records": "INSERT INTO records VALUES (new.a, new.b, new.c, new.d, new.e)",
+    "pruned": "UPDATE records SET body = new.b WHERE seq = new.a",
 }
 _KINDS = {table: kind for kind, table in enumerate(_WRITES, 1)}
 _WIDTH = 9
@@ -73,7 +64,10 @@ class SqliteStore(SqlStore):
         self._inode = 0
         self._under_way: Callable[[], None] | None = None
 
-    async def open(self) -> None:
+    def __str__(self) -> str:
+        return str(self.path)
+
+    async def acquire(self) -> None:
         try:
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
         except FileExistsError:
@@ -119,13 +113,11 @@ class SqliteStore(SqlStore):
             return True
         if application != APPLICATION_ID:
             raise JournalError(f"{self.path} is not a tradeonce journal: it is another program's database")
-        if version > FORMAT:
-            raise JournalError(
-                f"{self.path} has format version {version}, newer than this tradeonce's {FORMAT}; upgrade it"
-            )
+        self.check_format(version)
         return False
 
     async def _become_writer(self, writer: Connection, is_new: bool) -> None:
+        self._turn = anyio.Lock(fast_acquire=True)
         await writer.run("BEGIN IMMEDIATE")
         for statement in (*(SCHEMA if is_new else ()), "UPDATE writer SET epoch = epoch + 1"):
             await writer.run(statement)
@@ -144,26 +136,28 @@ class SqliteStore(SqlStore):
             while self._connections:
                 await self._connections.popitem()[1].close()
 
-    async def commit(self, batch: Batch) -> None:
-        self._under_way = batch.under_way
+    async def write(self, tables: Tables, under_way: Callable[[], None] | None = None) -> None:
         values: list[object] = []
-        tables: dict[str, list[Row]] = {"writer": [(self._epoch, int(batch.under_way is not None))], **rows(batch)}
-        for table, found in tables.items():
+        for table, found in {"writer": [(self._epoch, int(under_way is not None))], **tables}.items():
             if found:
                 kind, padding = _KINDS[table], (0,) * (_WIDTH - 1 - len(found[0]))
                 for row in found:
                     values += (kind, *row, *padding)
         writer, most = self._connection("writer"), _MOST_ROWS * _WIDTH
-        try:
-            if len(values) <= most:
-                await writer.run(*_insert(values))
-                return
-            await writer.run("BEGIN IMMEDIATE")
-            for start in range(0, len(values), most):
-                await writer.run(*_insert(values[start : start + most]))
-            await writer.run("COMMIT")
-        except sqlite3.Error as error:
-            raise self._explain(error, "written") from None
+        async with self._turn:
+            self._under_way = under_way
+            try:
+                if len(values) <= most:
+                    await writer.run(*_insert(values))
+                    return
+                await writer.run("BEGIN IMMEDIATE")
+                for start in range(0, len(values), most):
+                    await writer.run(*_insert(values[start : start + most]))
+                await writer.run("COMMIT")
+            except sqlite3.Error as error:
+                with suppress(sqlite3.Error):
+                    await writer.run("ROLLBACK")
+                raise self._explain(error, "written") from None
 
     async def query(self, sql: str, parameters: Row = (), *, urgent: bool = False) -> Sequence[Row]:
         try:
@@ -176,6 +170,78 @@ class SqliteStore(SqlStore):
         if not self.path.exists() or self.path.stat().st_ino != self._inode:
             raise JournalError(f"the journal {self.path} was deleted or replaced while in use")
         return shutil.disk_usage(self.path.parent).free
+
+    async def exists(self) -> bool:
+        with self._failing("read"):
+            return self.path.exists() and self.path.stat().st_size > 0
+
+    async def open_snapshot(self) -> None:
+        with self._failing("read"):
+            reader = await connect(f"{self.path.as_uri()}?mode=ro", 5)
+            self._connections = {"reader": reader, "urgent": reader}
+            await reader.run("BEGIN")
+            if await self._identify(reader):
+                raise JournalError(f"there is no journal at {self}")
+
+    async def damage(self) -> list[str]:
+        return [
+            f"{self} is corrupt: {row[0]}" for row in await self.query("PRAGMA integrity_check(5)") if row[0] != "ok"
+        ]
+
+    async def sync_seconds(self) -> float:
+        async with self.staging() as scratch:
+            try:
+                await scratch.open()
+                began = time.perf_counter()
+                for count in range(5):
+                    await scratch.write({"facts": [("probe", str(count))]})
+                return (time.perf_counter() - began) / 5
+            finally:
+                await scratch.close()
+
+    @asynccontextmanager
+    async def staging(self) -> AsyncIterator["SqliteStore"]:
+        with self._failing("made"), tempfile.TemporaryDirectory(prefix=".tradeonce-", dir=self.path.parent) as folder:
+            yield SqliteStore(Path(folder, "staged.db"))
+
+    async def install(self, staged: Self) -> str | None:
+        """Only the lock is taken, since the file being replaced may be too damaged to open."""
+        kept = Path(f"{self.path}.replaced-{time.time_ns() // 10**6}") if self.path.exists() else None
+        try:
+            with self._failing("replaced"):
+                await self._lock()
+                if kept:
+                    # A link, so that the path never lacks a journal: a runtime would start an empty one there.
+                    os.link(self.path, kept)
+                for suffix in ("-wal", "-shm", "-journal"):
+                    if (beside := Path(f"{self.path}{suffix}")).exists():
+                        beside.rename(f"{kept or staged.path.with_name('stray')}{suffix}")
+                staged.move(self.path)
+        finally:
+            await self.close()
+        return kept and str(kept)
+
+    def move(self, path: Path) -> None:
+        """Make a closed journal one self-contained file, and put it durably at that path."""
+        with self._failing("moved"):
+            with closing(sqlite3.connect(self.path)) as database:
+                database.execute("PRAGMA journal_mode = DELETE")
+            self.path.replace(path)
+            if os.name == "posix":
+                folder = os.open(path.parent, os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
+
+    @contextmanager
+    def _failing(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise self._explain(error, verb) from None
+        except OSError as error:
+            raise JournalError(f"the journal {self.path} cannot be {verb}: {error.strerror}") from None
 
     def _connection(self, name: str) -> Connection:
         if name not in self._connections:

@@ -1,0 +1,1 @@
+"""The PostgreSQL journal, which several daemons share under a lease."""
