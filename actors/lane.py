@@ -61,6 +61,12 @@ class Lane(Generic[_Job]):
         self._waking += 1
 
     async def _run(self, worker: _Worker) -> None:
+        try:
+            await self._take_jobs(worker)
+        except Exception as error:
+            self._mailroom.post(_reraise, error)
+
+    async def _take_jobs(self, worker: _Worker) -> None:
         jobs = self._jobs
         while True:
             self._waking -= 1
@@ -99,3 +105,8 @@ class Lane(Generic[_Job]):
                 else:
                     worker.scope.cancel()
         self._watch = self._mailroom.after(min(waits), self._cut_overdue) if waits else None
+
+
+def _reraise(error: Exception) -> None:
+    """As a turn, so that a lane's crash restarts the actors as any other does (D3)."""
+    raise error

@@ -1,0 +1,135 @@
+"""The checks that must hold once nothing has gone wrong for a while."""
+
+from decimal import Decimal
+
+import trio
+
+from tradeonce.actors.alerts import NOTICES
+from tradeonce.actors.intent import BUY, SELL
+from tradeonce.actors.progress import Status
+from tradeonce.actors.states import UNKNOWN
+from tradeonce.actors.values import ZERO
+from tradeonce.embedded import LARGEST_PAGE, Runtime
+from tradeonce.simulation.promises import describe
+from tradeonce.simulation.rebuild import check_records, check_recovery
+from tradeonce.simulation.world import World
+
+SETTLES_WITHIN = 240
+_CHECK_EVERY = 20
+_CENT = Decimal("0.01")
+
+Complaint = tuple[str, str, str | None]
+
+
+async def calm(world: World) -> None:
+    """The books must come to agree unaided. Then an operator winds everything down, and nothing may be left."""
+    await trio.sleep(30)
+    process = await world.running()
+    if process.commit_fails or (process.engine and process.engine.risk.stuck):
+        # The alert about an actor that keeps crashing tells the operator to do this.
+        process.kill()
+    rt = await _settled(world)
+    await check_recovery(world)
+    world.timeline.note("operator", None, "winds down")
+    for order in world.broker.open_orders:
+        if order.id not in world.truth.key_of:
+            world.broker.cancel(order)
+    for status in await rt.cancel_all():
+        if status.state == "unknown":
+            await rt.resolve(status.key)
+    await _settled(world)
+    book, health = await rt.book(), await rt.health()
+    if book.working or book.restrictions or health.live_intents or world.broker.open_orders:
+        text = f"{health.live_intents} intents are live, with {book.working} reserved and {book.restrictions}"
+        world.timeline.fail("left over", text)
+    await check_recovery(world)
+    await check_records(world)
+
+
+async def _settled(world: World) -> Runtime:
+    deadline = trio.current_time() + SETTLES_WITHIN
+    while True:
+        rt = (await world.running()).runtime
+        await trio.sleep(1)
+        await _accept_unexplained(world, rt)
+        if not (complaints := await _complaints(world, rt)):
+            return rt
+        if trio.current_time() > deadline:
+            world.timeline.fail(*complaints[0])
+        await trio.sleep(_CHECK_EVERY)
+
+
+async def _accept_unexplained(world: World, rt: Runtime) -> None:
+    """An operator ends a break only where the broker really did move a position without a word."""
+    for alert in (await rt.health()).alerts:
+        silent = [move for move in world.truth.untold(alert.symbol or "") if move.by_hand]
+        if alert.code == "break" and alert.symbol and silent:
+            world.timeline.note("operator", alert.symbol, "accepts the position in", alert.symbol)
+            await rt.accept_position(alert.symbol, expected=world.truth.position(alert.symbol))
+
+
+async def _complaints(world: World, rt: Runtime) -> list[Complaint]:
+    truth, found = world.truth, list[Complaint]()
+    statuses = {status.key: status for status in await rt.intents(limit=LARGEST_PAGE)}
+    book, health = await rt.book(), await rt.health()
+    for key, earlier in list(world.promises.statuses.items()):
+        if key not in statuses:
+            found.append(("forgotten", f"{key!r} was {describe(earlier)}, and is now unheard of", earlier.symbol))
+        else:
+            world.promises.answered(earlier, statuses[key])
+    for status in statuses.values():
+        if text := _fault_in(world, status):
+            found.append(("settled", f"{status.key!r} is {describe(status)}, but {text}", status.symbol))
+    for symbol in world.scenario.symbols:
+        if (ours := book.positions.get(symbol, ZERO)) != truth.position(symbol):
+            found.append(("R4", f"the book shows {ours} {symbol}, and the broker {truth.position(symbol)}", symbol))
+        holding = book.holdings.get(symbol)
+        for side, reserved in ((BUY, holding and holding.buying), (SELL, holding and holding.selling)):
+            alike = [status for status in statuses.values() if (status.symbol, status.side) == (symbol, side)]
+            real = truth.resting(symbol, side) + sum(map(_unknown, alike))
+            if (reserved or ZERO) != real:
+                found.append(
+                    ("left over", f"{reserved} is reserved to {side} {symbol}, and {real} could trade", symbol)
+                )
+            outside = sum(
+                abs(move.change)
+                for move in truth.moves
+                if (order := move.order)
+                and order.id not in truth.key_of
+                and (order.symbol, order.side) == (symbol, side)
+            )
+            if (claimed := world.checker.claimed_in(symbol, side)) > outside:
+                found.append(("R3", f"intents claimed {claimed} of the {outside} {symbol} traded outside", symbol))
+    unresolved = {alert.key for alert in health.alerts if alert.code == "unresolved"}
+    if unresolved != (unknown := {key for key, status in statuses.items() if status.state == "unknown"}):
+        found.append(("U3", f"{sorted(unknown)} are unknown, and the alerts name {sorted(map(str, unresolved))}", None))
+    for alert in health.alerts:
+        if alert.code not in (*NOTICES, "unresolved"):
+            found.append(("settled", f"the alert {alert.name} still stands: {alert.text}", alert.symbol))
+    if not (health.ready and health.stream_connected):
+        found.append(("settled", "the runtime is not ready to trade", None))
+    return found
+
+
+def _fault_in(world: World, status: Status) -> str | None:
+    truth, key = world.truth, status.key
+    orders = truth.orders_of[key]
+    if status.filled != truth.filled(key):
+        return f"the broker filled {truth.filled(key)}"
+    value = sum(order.value for order in orders)
+    if abs((status.average_price or ZERO) * status.filled - value) > _CENT:
+        return f"the broker's fills are worth {value}, not {status.average_price} each"
+    resting = sum(order.remaining for order in orders)
+    if status.reserved != resting + _unknown(status):
+        return f"{resting} rests at the broker"
+    if any(order.state is UNKNOWN and order.client_id in world.broker.book.by_client_id for order in status.orders):
+        return "the broker has its order"
+    if resting and key in world.promises.cancelled and key not in truth.restated:
+        return "it was cancelled"
+    if any(order.status == "open" and truth.sent[order.client_id].given_up for order in orders if order.client_id):
+        return "an order that was declared not placed is still working"
+    return None
+
+
+def _unknown(status: Status) -> Decimal:
+    return sum((order.reserved for order in status.orders if order.state is UNKNOWN), ZERO)

@@ -1,0 +1,123 @@
+"""A caller of the runtime. It notes what it asks for and what it is told, for the checker to hold the runtime to."""
+
+from collections.abc import Awaitable, Callable
+from decimal import Decimal
+from typing import TypeVar
+
+from tradeonce.actors.errors import KeyConflict, Overloaded, TradeonceError, UnknownKey
+from tradeonce.actors.intent import Intent
+from tradeonce.actors.progress import Status
+from tradeonce.embedded import Runtime
+from tradeonce.simulation.process import Injected
+from tradeonce.simulation.promises import describe
+from tradeonce.simulation.timeline import true_time
+from tradeonce.simulation.world import World
+
+_T = TypeVar("_T")
+
+
+class Client:
+    """Each call gives None if it was refused, or if the process died before answering."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._promises = world.promises
+        self._timeline = world.timeline
+        self._requeuing: list[str] = []
+        self._resumes = self._resuming = 0
+
+    async def call(self, words: str, key: str | None, call: Callable[[Runtime], Awaitable[_T]]) -> _T | None:
+        promises, timeline = self._promises, self._timeline
+        process = await self._world.running()
+        symbol = promises.intents[key].symbol if key in promises.intents else None
+        earlier = promises.statuses.get(key or "")
+        timeline.note("caller", symbol, key, words)
+        try:
+            result = await call(process.runtime)
+        except (TradeonceError, Injected) as error:
+            timeline.note("caller", symbol, key, words, "raised", repr(error))
+            timeline.reached["D5"] += isinstance(error, Overloaded)
+            timeline.reached["S2"] += isinstance(error, KeyConflict)
+            if isinstance(error, UnknownKey) and earlier is not None:
+                timeline.fail("forgotten", f"{key!r} was {describe(earlier)}, and is now unheard of", symbol)
+            return None
+        if process.dead or process.fenced:
+            return None
+        if isinstance(result, Status):
+            timeline.note("caller", symbol, key, "is told", describe(result))
+            promises.answered(earlier, result)
+            promises.answered_at.setdefault(result.key, true_time())
+        return result
+
+    async def submit(self, intent: Intent) -> Status | None:
+        promises, checker = self._promises, self._world.checker
+        promises.ask(intent)
+        known, doubts = intent.key in promises.statuses, checker.in_doubt(intent)
+        terms = " ".join(f"{name}={value}" for name in _SAID if (value := getattr(intent, name)))
+        words = f"submit {intent.side} {intent.quantity} {intent.symbol} {terms}".strip()
+        if status := await self.call(words, intent.key, lambda rt: rt.submit(intent)):
+            checker.admitted(status, doubts)
+            self._timeline.reached["S7"] += any(order.state == "prepared" for order in status.orders)
+            if intent != promises.intents[intent.key] or (known and not status.repeat):
+                self._timeline.fail("S2", f"{intent.key!r} was taken as a new decision", intent.symbol)
+        return status
+
+    async def status(self, key: str) -> Status | None:
+        return await self.call("status", key, lambda rt: rt.status(key))
+
+    async def wait(self, key: str, timeout: float) -> Status | None:
+        return await self.call("wait", key, lambda rt: rt.wait(key, timeout))
+
+    async def cancel(self, key: str) -> Status | None:
+        requeues, contested = self._promises.requeues[key], key in self._requeuing
+        status = await self.call("cancel", key, lambda rt: rt.cancel(key))
+        if status and not contested and requeues == self._promises.requeues[key]:
+            self._promises.cancelled.add(key)
+        return status
+
+    async def replace(self, key: str, revision: int, quantity: Decimal, price: Decimal | None = None) -> Status | None:
+        self._promises.quantities[key].append((revision, quantity))
+        words = f"replace, revision {revision}: {quantity} at {price}"
+        return await self.call(
+            words, key, lambda rt: rt.replace(key, revision=revision, quantity=quantity, limit_price=price)
+        )
+
+    async def requeue(self, key: str) -> Status | None:
+        self._promises.requeues[key] += 1
+        self._promises.cancelled.discard(key)
+        self._requeuing.append(key)
+        try:
+            return await self.call("requeue", key, lambda rt: rt.requeue(key))
+        finally:
+            self._requeuing.remove(key)
+
+    async def resolve(self, key: str) -> Status | None:
+        return await self.call("resolve", key, lambda rt: rt.resolve(key))
+
+    async def book(self) -> None:
+        halted, resumes = self._promises.halted, self._resumes
+        if book := await self.call("book", None, lambda rt: rt.book()):
+            self._promises.check_book(book, self._world.scenario.symbols)
+            if halted and resumes == self._resumes and not book.halted:
+                self._timeline.fail("forgotten", "a confirmed halt has ended by itself")
+
+    async def halt(self) -> None:
+        async def halt(rt: Runtime) -> bool:
+            await rt.halt()
+            return True
+
+        resumes, contested = self._resumes, self._resuming
+        if await self.call("halt", None, halt) and not contested and resumes == self._resumes:
+            self._promises.halted = True
+
+    async def resume(self) -> None:
+        self._promises.halted = False
+        self._resumes += 1
+        self._resuming += 1
+        try:
+            await self.call("resume", None, lambda rt: rt.resume())
+        finally:
+            self._resuming -= 1
+
+
+_SAID = ("limit_price", "stop_price", "time_in_force", "post_only", "reduce_only", "deadline", "cancel_after")
