@@ -34,7 +34,7 @@ class App:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
-        call = Call(scope.get("method", "GET"), scope["path"], query, headers, b"")
+        call = Call(scope.get("method", "GET"), scope["path"], query, headers, b"", scope["query_string"])
         if scope["type"] == "websocket":
             return await self._stream(call, receive, send)
         more = True
@@ -142,6 +142,9 @@ class App:
             raise EOFError
 
         try:
+            if talk.subscribed:
+                with self._lock:
+                    subscription.enter_context(feed)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(listen)
                 ended = False

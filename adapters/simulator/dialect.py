@@ -21,6 +21,7 @@ class Call:
     query: dict[str, str]
     headers: dict[str, str]
     body: bytes
+    raw_query: bytes = b""
 
 
 @dataclass

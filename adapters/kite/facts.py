@@ -1,0 +1,80 @@
+"""Kite's order and trade rows, as the runtime's facts."""
+
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+from tradeonce.actors.states import ACKNOWLEDGED, CANCELLED, FILLED, PARTIALLY_FILLED, REJECTED
+from tradeonce.actors.venue import Execution, Report
+from tradeonce.adapters.kite import models, times
+from tradeonce.adapters.kite.names import parse
+from tradeonce.adapters.secrets import Secret
+from tradeonce.adapters.wire.redact import hide
+
+_ENDED = {"COMPLETE": FILLED, "CANCELLED": CANCELLED, "CANCELLED AMO": CANCELLED, "REJECTED": REJECTED}
+_CLIENT_ID = re.compile(r"[A-Za-z0-9]{20}")
+
+
+def tags(order: models.Order) -> list[str]:
+    return [tag for tag in (order.tag, *(order.tags or ())) if tag]
+
+
+def client_id(order: models.Order) -> str | None:
+    """Kite adds tags of its own, so prefer one that could be ours."""
+    return next(filter(_CLIENT_ID.fullmatch, tags(order)), order.tag or None)
+
+
+def changed_at(order: models.Order) -> float | None:
+    stamps = order.order_timestamp, order.exchange_timestamp, order.exchange_update_timestamp
+    return max(filter(None, map(times.seconds, stamps)), default=None)
+
+
+def report(order: models.Order, read_at: float, secrets: Sequence[Secret] = ()) -> Report:
+    state = _ENDED.get(order.status or "")
+    if state is None or (state is FILLED and not order.filled_quantity):
+        state = PARTIALLY_FILLED if order.filled_quantity else ACKNOWLEDGED
+    stamp = changed_at(order)
+    # Two changes can share a second. The fraction grows with the time of reading, so that the later reading wins.
+    at = read_at if stamp is None else stamp + 0.5 + math.atan((read_at - stamp) / 60) / math.pi
+    return Report(
+        str(order.order_id),
+        client_id(order),
+        order.name.listing,
+        order.name.holding,
+        order.transaction_type.lower(),
+        state,
+        Decimal(order.quantity),
+        Decimal(order.filled_quantity),
+        at,
+        models.price(order.average_price) if state is FILLED else None,
+        models.price(order.price),
+        models.price(order.trigger_price),
+        reason=hide(order.status_message or "", secrets, 300),
+        detail=order.variety,
+    )
+
+
+def execution(trade: models.Trade, order: models.Order | None, read_at: float) -> Execution:
+    """A trade has no tag, so its order's row supplies one."""
+    price = models.price(trade.average_price)
+    if price is None:
+        raise ValueError(f"trade {trade.trade_id} has no price")
+    return Execution(
+        str(trade.trade_id),
+        str(trade.order_id),
+        trade.name.listing,
+        trade.name.holding,
+        trade.transaction_type.lower(),
+        Decimal(trade.quantity),
+        price,
+        times.seconds(trade.fill_timestamp) or times.seconds(trade.exchange_timestamp) or read_at,
+        None if order is None else client_id(order),
+    )
+
+
+def tagged(orders: Sequence[models.Order], tag: str, symbol: str) -> models.Order | None:
+    """Of several rows with the tag, the one that matters most. Reconciliation brings in the others."""
+    ticker = parse(symbol).ticker
+    found = [order for order in orders if tag in tags(order) and order.tradingsymbol == ticker]
+    return max(found, key=lambda order: (order.status not in _ENDED, order.filled_quantity), default=None)
