@@ -1,11 +1,10 @@
-"""The SQLite journal on a real disk, on both back ends."""
+"""What is particular to the SQLite journal, on a real disk and on both back ends."""
 
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 
-import anyio
 import pytest
 
 from tests.rig import buy, settle
@@ -142,43 +141,18 @@ async def test_the_writer_syncs_in_full_and_no_other_connection_can_write(store,
     assert path.stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.parametrize(
-    "again", [{"client_ids": [("c", 2)]}, {"broker_ids": [("b", 2)]}, {"executions": [("b", "e", "AAA")]}]
-)
-@pytest.mark.parametrize("facts", [1, 3000])
-async def test_a_repeated_id_fails_the_whole_commit(store, path, again, facts):
-    first = Batch(client_ids=[("c", 1)], broker_ids=[("b", 1)], executions=[("b", "e", "AAA"), ("b2", "e", "BBB")])
-    await store.commit(first)
-    batch = Batch(facts={str(n): "1" for n in range(facts)}, **again)
-    batch.client_ids[:0] = [(str(n), 1) for n in range(facts)]
-    with pytest.raises(JournalError, match="UNIQUE"):
-        await store.commit(batch)
-    assert sql(path, "SELECT * FROM facts") == []
-    assert sql(path, "SELECT * FROM orders") == [("c", 1)]
-
-
 async def test_a_key_is_unique_in_the_file(path):
     await trade(path, Paper())
     with pytest.raises(sqlite3.IntegrityError, match="key"):
         sql(path, "INSERT INTO intents SELECT 2, key, symbol, strategy, owner, state, live, body FROM intents")
 
 
-async def test_a_commit_larger_than_one_statement_is_stored_whole(store):
-    facts = {str(n): str(n) for n in range(5000)}
-    await store.commit(Batch(facts=facts))
-    assert (await store.recover()).facts == facts
-
-
-async def test_many_callers_share_commits_and_recovery_reads_only_what_is_live(path):
-    paper, commits = Paper(), []
+async def test_recovery_reads_only_what_is_live(path):
+    paper = Paper()
     paper.set_price("AAA", 100)
     async with Runtime(path, paper) as rt:
-        rt.observe(commits.append)
         await settle(rt, buy("resting", limit_price=90), timeout=0)
-        async with anyio.create_task_group() as callers:
-            for n in range(300):
-                callers.start_soon(settle, rt, buy(f"k{n}", 1), 60)
-    assert len(commits) < 300
+        await settle(rt, buy("k0", 1), 60)
     sql(path, "UPDATE intents SET body = 'unreadable' WHERE key = 'k0'")
     sql(path, "UPDATE records SET body = 'unreadable'")
     store = SqliteStore(path)
@@ -186,7 +160,7 @@ async def test_many_callers_share_commits_and_recovery_reads_only_what_is_live(p
     recovery = await store.recover()
     await store.close()
     assert [progress.intent.key for progress in recovery.intents] == ["resting"]
-    assert recovery.last_number == len(paper.broker.orders) == 301
+    assert recovery.last_number == len(paper.broker.orders) == 2
 
 
 async def test_no_secret_or_account_number_is_stored(path):

@@ -15,6 +15,7 @@ from tradeonce.actors.progress import Progress
 from tradeonce.actors.records import Attempt, Entry, Record, Reply
 from tradeonce.actors.states import LIVE_INTENTS
 from tradeonce.actors.store import Batch, ExecutionKey, ExternalOrder, Filter, Recovery, Store
+from tradeonce.adapters.stores.nul import hide_nul
 from tradeonce.adapters.stores.schema import FORMAT
 
 Row = Sequence[Any]
@@ -78,7 +79,7 @@ class SqlStore(Store):
     """SQL that tests a text column against one parameter, made by `array`."""
 
     def array(self, values: Collection[str]) -> object:
-        return _encode(sorted(values)).decode()
+        return _encode(sorted(map(hide_nul, values))).decode()
 
     @abstractmethod
     async def acquire(self) -> None:

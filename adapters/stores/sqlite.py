@@ -52,7 +52,7 @@ _DURABLE = {"journal_mode": "wal", "synchronous": 2, "fullfsync": 1}
 
 
 class SqliteStore(SqlStore):
-    among = "IN (SELECT value FROM json_each(?))"
+    among = "IN (SELECT replace(replace(value, char(1, 1), char(0)), char(1, 2), char(1)) FROM json_each(?))"
     needs_gil = True
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

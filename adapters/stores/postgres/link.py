@@ -16,6 +16,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq.abc import PGconn, PGresult
 
 from tradeonce.actors.errors import JournalError
+from tradeonce.adapters.stores.nul import hide_nul, show_nul
 from tradeonce.adapters.stores.postgres.address import Address
 from tradeonce.adapters.stores.sql import JournalUnreachable, Row
 
@@ -29,19 +30,9 @@ _PASSING = ("08", "40", "57", "53300", "55P03", "25006")
 _REFUSALS = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf|permission denied")
 _READERS: dict[int, Callable[[bytes], Any]] = {16: b"t".__eq__, 20: int, 23: int, 701: float}
 
-# PostgreSQL's text cannot hold NUL. It is stored as two characters, in a way that keeps the order of sorting.
-_HIDDEN = {"\0": "\1\1", "\1": "\1\2"}
-_HIDE = str.maketrans(_HIDDEN)
-_SHOWN = {hidden: shown for shown, hidden in _HIDDEN.items()}
-
-
-def hide_nul(cell: object) -> object:
-    return cell.translate(_HIDE) if isinstance(cell, str) and ("\0" in cell or "\1" in cell) else cell
-
 
 def _text(value: bytes) -> str:
-    text = value.decode()
-    return re.sub("\1[\1\2]", lambda found: _SHOWN[found[0]], text) if "\1" in text else text
+    return show_nul(value.decode())
 
 
 class Link:
@@ -124,7 +115,7 @@ def _filled(connection: PGconn, sql: str, parameters: Row) -> bytes:
         if isinstance(value, bytes):
             return pq.Escaping(connection).escape_literal(value)
         if isinstance(value, str):
-            return literal(str(hide_nul(value)).encode()) + b' COLLATE "C"'
+            return literal(hide_nul(value).encode()) + b' COLLATE "C"'
         if isinstance(value, list):
             return b"ARRAY[" + b",".join(map(literal, value)) + b"]::text[]"
         return b"'%a'::float8" % value if isinstance(value, float) else b"(%d)" % value

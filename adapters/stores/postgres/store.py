@@ -12,10 +12,11 @@ import anyio
 import msgspec
 
 from tradeonce.actors.errors import JournalError, JournalInUse
+from tradeonce.adapters.stores.nul import hide_nul
 from tradeonce.adapters.stores.postgres import statements
 from tradeonce.adapters.stores.postgres.address import Address
 from tradeonce.adapters.stores.postgres.lease import Lease, moment
-from tradeonce.adapters.stores.postgres.link import Link, hide_nul
+from tradeonce.adapters.stores.postgres.link import Link
 from tradeonce.adapters.stores.sql import JournalUnreachable, Row, SqlStore, Tables
 
 SETTLED_AFTER = 10.0

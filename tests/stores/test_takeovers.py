@@ -1,0 +1,13 @@
+"""Real daemons and clients under load, through one takeover of each kind."""
+
+import anyio
+
+
+def test_no_takeover_doubles_an_order_or_loses_an_intent(cluster, name):
+    from bench.takeovers import FAILURES, run
+
+    kinds = [*FAILURES, "shutdown"]
+    seconds, faults, endings = anyio.run(run, cluster, kinds, name)
+    assert list(seconds) == kinds
+    assert faults == dict.fromkeys(faults, 0)
+    assert sum(count for how, count in endings.items() if how.startswith("filled")) > len(kinds)
