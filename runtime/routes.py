@@ -10,6 +10,8 @@ from tradeonce.actors import errors
 from tradeonce.actors.book import Book
 from tradeonce.actors.controls import Health
 from tradeonce.actors.errors import InvalidInput, NotRunning, TradeonceError
+from tradeonce.actors.forms.preview import Preview
+from tradeonce.actors.forms.terms import Form
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.progress import Status
 from tradeonce.actors.reconciler import Reconciliation
@@ -18,6 +20,9 @@ from tradeonce.actors.store import ExternalOrder
 from tradeonce.actors.venue import Instrument
 
 Role = Literal["reader", "trader", "agent", "operator"]
+
+Decision = Intent | Form
+"""A form's JSON has a `form` field, such as "target". An intent's has none."""
 
 ACCOUNT = "/v1/accounts/{account}"
 LONGEST_WAIT = 60.0
@@ -143,6 +148,10 @@ class Symbol(Arguments, frozen=True):
     symbol: str
 
 
+class AnySymbol(Arguments, frozen=True):
+    symbol: str | None = None
+
+
 class Symbols(Arguments, frozen=True):
     symbols: tuple[str, ...] = ()
 
@@ -221,7 +230,10 @@ def _segment(text: str) -> str:
 
 # A key is always last in its path, so it survives a proxy that decodes its slashes.
 _ROUTES = (
-    Route("submit", "PUT", "/intents/{key}", Intent, Status, "trader", "Record a decision; safe to repeat", True),
+    Route("submit", "PUT", "/intents/{key}", Decision, Status, "trader", "Record a decision; safe to repeat", True),
+    Route("preview", "POST", "/preview/{key}", Decision, Preview, "trader", "What submit would send", True),
+    Route("flatten", "PUT", "/flatten/{key}", AnySymbol, Status, "trader", "Hold nothing, in one symbol or all"),
+    Route("children", "GET", "/children/{key}", Arguments, list[Status], "reader", "A form's intents so far", True),
     Route("status", "GET", "/intents/{key}", Wait, Status, "reader", "Where an intent stands, or wait for it", True),
     Route("cancel", "DELETE", "/intents/{key}", Why, Status, "trader", "Cancel an intent", True),
     Route("replace", "PATCH", "/intents/{key}", Replace, Status, "trader", "Give a live intent new terms"),
