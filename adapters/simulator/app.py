@@ -153,6 +153,7 @@ class App:
                     woken = anyio.Event()
                     with self._lock:
                         ready = frames + [frame for event in feed.events for frame in talk.tell(event)]
+                        ready += talk.unprompted()
                         frames.clear()
                         feed.events.clear()
                         ended = feed.dropped or talk.ended

@@ -48,6 +48,10 @@ class Conversation(ABC):
     @abstractmethod
     def tell(self, event: Event) -> list[bytes | str]: ...
 
+    def unprompted(self) -> list[bytes | str]:
+        """Frames that neither a message nor an order caused. It is asked whenever the connection wakes."""
+        return []
+
 
 class Dialect(ABC):
     """Without a `key` or a `secret`, any that is not empty will do."""

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
@@ -102,7 +102,7 @@ class Client:
         status, quoted = reply.status, self.quote(reply)
         if status in self.throttles:
             reason = f"{self.name}'s rate limit was reached"
-            return Outcome(Result.THROTTLED, None, "throttled", reason, quoted, self._retry_after(reply))
+            return Outcome(Result.THROTTLED, None, "throttled", reason, quoted, self.retry_after(reply))
         if self.refuses_login(reply):
             return Outcome(Result.REJECTED, None, "login_needed", f"{self.name} refused the credentials", quoted)
         reason = f"{self.name}'s reply (HTTP {status}) does not say what became of the request"
@@ -157,14 +157,15 @@ class Client:
                 self.skew = at - time.time()
         self.learn(reply)
         if reply.status in self.throttles:
-            wait = self._retry_after(reply)
+            wait = self.retry_after(reply)
             self.pacer.pause(SHORT_PAUSE if wait is None else wait)
         elif reply.status >= 400 and self.refuses_login(reply):
             for secret in self.secrets:
                 secret.expire()
         return reply
 
-    def _retry_after(self, reply: Reply) -> float | None:
+    def retry_after(self, reply: Reply) -> float | None:
+        """How long a throttled reply asks every request to wait, if it says."""
         text = reply.headers.get("retry-after", "")
         seconds = number(text)
         if seconds is None and (at := _http_date(text)):
@@ -173,6 +174,15 @@ class Client:
 
     def _failure(self, what: str, error: Exception) -> str:
         return f"{self.name} at {self.base.netloc.decode()} {what}: {redact(str(error), self.secrets, 300)}"
+
+
+@contextmanager
+def reading(venue: str, what: str) -> Iterator[None]:
+    """Around the translation of a reply: what makes no sense in it is a failed read."""
+    try:
+        yield
+    except UNREADABLE as error:
+        raise VenueError(f"{venue}: {what} cannot be read: {error}") from None
 
 
 def number(text: str | None) -> float | None:

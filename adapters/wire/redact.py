@@ -13,6 +13,8 @@ _PRIVATE_FIELD = re.compile(
     r'(?:"(?:[^"\\]|\\.)*"?|[-\d.]+)',
     re.IGNORECASE,
 )
+# An error page may quote the request.
+_SIGNATURE = re.compile(r"(signature(?:=|%3D))[\w%+/=]+", re.IGNORECASE)
 
 
 def hide(text: str, secrets: Iterable[Secret], longest: int = LONGEST) -> str:
@@ -25,5 +27,6 @@ def hide(text: str, secrets: Iterable[Secret], longest: int = LONGEST) -> str:
 
 
 def redact(text: str, secrets: Iterable[Secret], longest: int = LONGEST) -> str:
-    """As `hide`, and without the values of JSON fields that describe the account."""
-    return _PRIVATE_FIELD.sub(rf'\1"{HIDDEN}"', hide(text, secrets, longest))[:longest]
+    """As `hide`, and without the values of JSON fields that describe the account, nor a request's signature."""
+    text = _SIGNATURE.sub(rf"\1{HIDDEN}", hide(text, secrets, longest))
+    return _PRIVATE_FIELD.sub(rf'\1"{HIDDEN}"', text)[:longest]
