@@ -1,0 +1,57 @@
+import pytest
+
+from tradeonce.actors.records import Alert, AllClear
+from tradeonce.adapters.alert_sinks import Webhook
+from tradeonce.daemon.baseline import Baseline, Window, judge
+from tradeonce.daemon.delivery import Outbox
+
+UNRESOLVED = Alert("unresolved:x", "unresolved", "<!channel> & </pre> @all", "run it", since=100.0, client_id="x")
+CLEAR = AllClear("unresolved:x", "unresolved", "filled", since=100.0)
+BREAK = Alert("break:AAPL", "break", "differs", "accept it", since=101.0)
+
+
+def test_an_unresolved_order_pages_only_after_the_delay_and_holds_nothing_up():
+    box = Outbox()
+    box.add(UNRESOLVED, 100, 60)
+    assert (box.due(159, 60), box.due(160, 60)) == (None, UNRESOLVED)
+    box.add(BREAK, 101, 60)
+    assert box.due(101, 60) == BREAK
+
+
+@pytest.mark.parametrize(("at", "queue"), [(159, []), (161, [UNRESOLVED, CLEAR])])
+def test_an_order_resolved_within_the_delay_wakes_nobody(at, queue):
+    box = Outbox()
+    box.add(UNRESOLVED, 100, 60)
+    box.add(UNRESOLVED, 100, 60)
+    box.add(CLEAR, at, 60)
+    assert box.queue == queue
+
+
+def test_a_restart_makes_up_for_what_was_missed():
+    box = Outbox(open={UNRESOLVED.name: UNRESOLVED})
+    for _ in range(2):
+        box.catch_up([BREAK], 200, 60)
+    assert [(type(one), one.name) for one in box.queue] == [(AllClear, UNRESOLVED.name), (Alert, BREAK.name)]
+
+
+def test_webhook_text_stays_text():
+    slack = Webhook("http://127.0.0.1:1", "slack").body("main", UNRESOLVED)
+    assert "&lt;!channel&gt; &amp;" in slack["text"]
+    assert (slack["mrkdwn"], slack["blocks"][0]["text"]["type"]) == (False, "plain_text")
+    telegram = Webhook("http://127.0.0.1:1", "telegram", 7).body("main", UNRESOLVED)["text"]
+    assert (telegram.count("<"), telegram.endswith("Client order ID: x\nNext: run it</pre>")) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("usual", "window", "codes"),
+    [
+        (Window(200, 0, 10), Window(20, 4, 1), ["unknown_rate"]),
+        (Window(200, 30, 10), Window(20, 4, 1), []),
+        (Window(200, 0, 10), Window(20, 1, 10), ["latency"]),
+        (Window(200, 0, 100), Window(20, 0, 10), []),
+        (Window(20, 0, 1), Window(20, 9, 99), []),
+    ],
+)
+def test_departures_are_from_the_accounts_own_baseline(usual, window, codes):
+    _, found = judge(judge(Baseline(), usual)[0], window)
+    assert [code for code, evidence in found.items() if evidence] == codes
