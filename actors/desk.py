@@ -104,8 +104,8 @@ class Desk:
                 return await self.status(actor)
         return await self.status(actor, repeat=True)
 
-    async def requeue(self, key: str, caller: Caller | None, by_parent: bool = False) -> Status:
-        engine, actor = self._engine, await (self.actor(key) if by_parent else self._single(key, "requeue"))
+    async def requeue(self, key: str, caller: Caller | None) -> Status:
+        engine, actor = self._engine, await self._single(key, "requeue")
         if _unfinished(progress := actor.progress):
             if not (result := await engine.reconciler.reconcile()).read:
                 raise VenueError(f"{key!r} was not requeued: the broker's book could not be read: {result.reason}")

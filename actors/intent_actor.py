@@ -174,8 +174,7 @@ class IntentActor:
         self, broker_id: str, client_id: str | None, parent: str | None, issued: int = 0, linked: bool = False
     ) -> None:
         if order := self.engine.external.take(broker_id):
-            order = replace(order, client_id=client_id or order.client_id, parent=parent)
-            order = replace(order, linked=True) if linked else order
+            order = replace(order, client_id=client_id or order.client_id, parent=parent, linked=linked)
             # Its old owner has let go, so a failure here must restart everything rather than this actor alone.
             message = m.Absorb(order, issued)
             self._store(decide(self.progress, message, self.engine.now(), self.engine.policy), message)

@@ -13,6 +13,7 @@ PRINTS = {
         "end-of-day: satisfied (already_flat), sold 0",
         "held at the broker: {}",
     ],
+    "rebalance.py": ["{'AAPL': '320', 'MSFT': '75'}", "{'AAPL': '320', 'MSFT': '75'}", "orders at the broker: 2"],
     "quote_on_alpaca.py": [
         "denied: max_position is 150; 100 is in use long, and this order adds 100",
         "filled 100 at 187.20",

@@ -6,8 +6,8 @@ from contextlib import suppress
 import anyio
 from msgspec.structs import replace
 
-from tradeonce.actors.errors import Overloaded, VenueError
-from tradeonce.actors.forms.parent import DONE, FILLED, OUT_OF_TIME, Parent, names, never_left
+from tradeonce.actors.errors import VenueError
+from tradeonce.actors.forms.parent import DONE, FILLED, OUT_OF_TIME, Parent, names
 from tradeonce.actors.forms.plan import Plan, child_key
 from tradeonce.actors.forms.planning import read_book
 from tradeonce.actors.forms.terms import Basket, Flatten, Target
@@ -16,9 +16,8 @@ from tradeonce.actors.progress import Progress, Verdict
 from tradeonce.actors.states import IntentState
 from tradeonce.actors.values import ZERO
 
-# Legs are admitted a few at a time, so each has its whole deadline however many there are.
+# Legs are admitted a few at a time, so that other intents need not queue behind them all.
 _WINDOW = 128
-_MOST_ORDERS = 3
 _CANCELS_TAKE = 10.0
 
 
@@ -34,14 +33,10 @@ async def trade(parent: Parent) -> Verdict:
     sales = [leg for leg, sells in zip(legs, selling, strict=True) if sells]
     await _start(parent, sales)
     keys = [child_key(parent.key, leg.key) for leg in sales]
-    while keys:
-        await _retry(parent)
-        if keys := [key for key in keys if key in parent.children and _under_way(parent.children[key])]:
-            await anyio.sleep(0.05)
+    while keys := [key for key in keys if key in parent.children and _under_way(parent.children[key])]:
+        await parent.pause()
     await _start(parent, [leg for leg, sells in zip(legs, selling, strict=True) if not sells])
-    while await _retry(parent) or parent.live:
-        await parent.pause(5)
-        await anyio.sleep(0.01)
+    await parent.settled()
 
     failed = [child for child in parent.children.values() if child.state not in DONE]
     if len(parent.children) + len(parent.plan.superseded) < len(legs):
@@ -76,7 +71,7 @@ async def _start(parent: Parent, legs: Sequence[Intent | Target]) -> None:
         if key in parent.children or leg.key in parent.plan.superseded or parent.time_left <= 0:
             continue
         if isinstance(leg, Intent):
-            intent = replace(leg, key=key, **labels)
+            intent = replace(leg, key=key, deadline=leg.deadline or parent.plan.until, **labels)
             await parent.start(lambda _, child=intent: child if parent.time_left > 0 else OUT_OF_TIME, leg.key)  # type: ignore[misc]
         else:
             target = replace(leg, **labels)
@@ -84,23 +79,6 @@ async def _start(parent: Parent, legs: Sequence[Intent | Target]) -> None:
             parent.children[key] = engine.mailroom.call(engine.parents.admit, plan, holdings[leg.key], parent).progress
         if key in parent.children:
             waiting.append(key)
-
-
-async def _retry(parent: Parent) -> bool:
-    """Requeue the legs that expired unsent, as while the process was down. True if there were any."""
-    found = False
-    for key, child in list(parent.children.items()):
-        if (
-            never_left(child)
-            and child.plan is None
-            and child.issued < _MOST_ORDERS
-            and child.intent.deadline is None
-            and parent.time_left > 0
-        ):
-            found = True
-            with suppress(Overloaded, VenueError):
-                await parent.engine.desk.requeue(key, parent.plan.caller, by_parent=True)
-    return found
 
 
 async def _read_book(parent: Parent) -> None:

@@ -71,7 +71,7 @@ class Parent:
         return [child for child in self.children.values() if child.live]
 
     async def load(self) -> None:
-        keys = self.plan.child_keys(self.actor.progress.issued)
+        keys = self.plan.child_keys(self.key, self.actor.progress.issued)
         stored = {child.intent.key: child for child in (await self.engine.store.find(keys=keys))[0]}
         heard = self.children
         self.children = {key: child for key in keys if (child := heard.get(key) or stored.get(key))}
@@ -90,7 +90,7 @@ class Parent:
             await self.changed.wait()
 
     async def settled(self) -> None:
-        while self.live:
+        while any(child.live for child in reversed(self.children.values())):
             await self.pause()
 
     async def start(self, make: Callable[[str], Intent | Verdict], name: str | None = None) -> Verdict | None:

@@ -71,7 +71,7 @@ class Parents:
         engine, actor = self._engine, await self._engine.desk.actor(key)
         await engine.synced()
         progress = actor.durable
-        keys = progress.plan.child_keys(progress.issued) if progress.plan else []
+        keys = progress.plan.child_keys(key, progress.issued) if progress.plan else []
         found = {child.intent.key: child for child in (await engine.store.find(keys=keys))[0]}
         return [found[key].status() for key in keys if key in found]
 

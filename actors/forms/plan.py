@@ -1,5 +1,6 @@
 """What is stored of a parent, beside the children that are intents like any other."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
 
 from msgspec import Struct
@@ -28,11 +29,15 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     def has_legs(self) -> bool:
         return isinstance(self.form, Basket | Flatten)
 
-    def child_keys(self, issued: int) -> list[str]:
+    @property
+    def until(self) -> datetime:
+        return datetime.fromtimestamp(self.deadline, UTC)
+
+    def child_keys(self, key: str, issued: int) -> list[str]:
         """Every key that a child may have. Legs keep their own names; other children are numbered."""
         intents = self.form.intents if isinstance(self.form, Basket) else ()
         legs = [*(leg.key for leg in intents), *(leg.key for leg in self.targets)]
-        return [child_key(self.form.key, name) for name in (legs if self.has_legs else range(1, issued + 1))]
+        return [child_key(key, name) for name in (legs if self.has_legs else range(1, issued + 1))]
 
 
 def child_key(parent: str, name: object) -> str:

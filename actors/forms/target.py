@@ -4,6 +4,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 import anyio
+from msgspec.structs import replace
 
 from tradeonce.actors.errors import VenueError
 from tradeonce.actors.forms.parent import DONE, FILLED, OUT_OF_TIME, Parent, ending_of, never_left
@@ -21,7 +22,7 @@ _WAIT = Verdict(IntentState.PENDING, "", "")
 async def reach(parent: Parent) -> Verdict:
     engine, target, holding = parent.engine, parent.plan.targets[0], parent.actor.progress.holding
     instrument, wanted = await instrument_of(engine, target), target.quantity or ZERO
-    exposure = engine.risk.exposure(holding)
+    exposure, is_leg = engine.risk.exposure(holding), parent.actor.progress.parent is not None
     if wanted < min(exposure.position.quantity, ZERO):
         sale = target_order(target, parent.key, SELL, -wanted, reduces=False)
         if engine.risk.must_not_cross(sale, holding) or not instrument.shortable:
@@ -34,11 +35,15 @@ async def reach(parent: Parent) -> Verdict:
         if engine.parents.outranked(parent) or not engine.reconciler.started:
             return _WAIT
         order = toward(target, key, exposure, engine.parents.stops(holding, side), instrument)
+        if isinstance(order, Verdict):
+            return order
         # The broker's position may show a trade that its executions do not show yet.
-        return _WAIT if isinstance(order, Intent) and engine.reconciler.passes.is_ahead(holding, side) else order
+        if engine.reconciler.passes.is_ahead(holding, side):
+            return _WAIT
+        return replace(order, deadline=parent.plan.until) if is_leg or target.deadline else order
 
     # A basket has just read the book for all its legs.
-    fresh = parent.actor.progress.parent is not None
+    fresh = is_leg
     while True:
         await parent.settled()
         children = list(parent.children.values())
