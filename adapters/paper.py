@@ -1,6 +1,6 @@
 """The simulated broker as an in-process venue."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Self, TypeVar, cast
 
@@ -46,12 +46,14 @@ class Paper(Venue):
     """
 
     name = "paper"
+    features = frozenset({"trail", "oco"})
     submit_cost = cancel_cost = _COST
 
     def __init__(
         self,
         broker: Broker | None = None,
         *,
+        prices: Mapping[str, str | int | float | Decimal] | None = None,
         account: str = "paper",
         rate_limit: tuple[int, float] | None = None,
         lag: float = 1.0,
@@ -59,6 +61,8 @@ class Paper(Venue):
         refuses_reused_ids: bool | None = None,
     ) -> None:
         self.broker = broker or Broker(duplicates="forever" if refuses_reused_ids else "off", rate_limit=rate_limit)
+        for symbol, price in (prices or {}).items():
+            self.broker.set_price(symbol, price)
         rate_limit = rate_limit or self.broker.rate_limit
         self.pacer = Pacer(requests=rate_limit) if rate_limit else Pacer()
         self.lag = lag
@@ -87,6 +91,10 @@ class Paper(Venue):
         request = f"{intent.side} {ticket.quantity!s} {intent.symbol}"
         if intent.limit_price:
             request = f"{request} limit {intent.limit_price!s}"
+        if intent.oco_stop_price:
+            return f"{request} or stop {intent.oco_stop_price!s}"
+        if intent.trail_amount or intent.trail_percent:
+            return f"{request} trail {intent.trail_amount or f'{intent.trail_percent!s}%'!s}"
         return f"{request} stop {intent.stop_price!s}" if intent.stop_price else request
 
     async def submit(self, ticket: Ticket, request: str) -> Outcome:
@@ -109,21 +117,12 @@ class Paper(Venue):
     def _place(self, ticket: Ticket) -> Report:
         intent, ledger = ticket.intent, self.broker.book.ledger
         start = len(ledger)
-        order = self.broker.accept(
-            ticket.client_id,
-            intent.symbol,
-            intent.side,
-            ticket.quantity,
-            intent.limit_price,
-            intent.stop_price,
-            intent.time_in_force or "day",
-            intent.post_only,
-        )
+        order = self.broker.take(ticket.client_id, intent, ticket.quantity)
         executions: tuple[Execution, ...] = ()
         for row in ledger[start:]:
             if type(row) is Trade and row.order_id == order.id:
                 executions += (self._execution(row, order.client_id),)
-        return _report(order, executions)
+        return _report(order, executions, self._legs(order))
 
     async def cancel(self, order: OrderRef) -> Outcome:
         def act() -> None:
@@ -134,7 +133,7 @@ class Paper(Venue):
     async def lookup(self, order: OrderRef) -> Report | None:
         def act() -> Report | None:
             found = self.broker.book.read_order(order.broker_id, order.client_id)
-            return _report(found) if found else None
+            return self._with_legs(found) if found else None
 
         return await self._read("lookup", act, order.client_id, order.broker_id)
 
@@ -150,7 +149,7 @@ class Paper(Venue):
                     while feed.events:
                         event = feed.events.popleft()
                         trades = (self._execution(event.trade, event.order.client_id),) if event.trade else ()
-                        hear(_report(event.order, trades))
+                        hear(_report(event.order, trades, self._legs(event.order)))
                     if feed.dropped:
                         raise VenueError("the simulated stream was dropped")
                     woken = anyio.Event()
@@ -163,10 +162,10 @@ class Paper(Venue):
         return await self._read("account", lambda: self._account)
 
     async def open_orders(self) -> Sequence[Report]:
-        return await self._read("orders", lambda: [_report(order) for order in self.broker.book.read_open_orders()])
+        return await self._read("orders", lambda: [*map(self._with_legs, self.broker.book.read_open_orders())])
 
     async def recent_orders(self, since: float) -> Sequence[Report]:
-        return await self._read("orders", lambda: [_report(order) for order in self.broker.book.read_orders(since)])
+        return await self._read("orders", lambda: [*map(self._with_legs, self.broker.book.read_orders(since))])
 
     async def activity(self, cursor: str | None) -> Activity:
         def act() -> Activity:
@@ -228,6 +227,12 @@ class Paper(Venue):
             await anyio.sleep(min(reply.delay, self._timeout))
         return Reply(reply.fault or Fault.HANG) if reply.delay > self._timeout else reply
 
+    def _legs(self, order: Order) -> Sequence[Order]:
+        return [self.broker.order(leg) for leg in order.legs] if order.sibling else ()
+
+    def _with_legs(self, order: Order) -> Report:
+        return _report(order, (), self.broker.book.read_legs(order) if order.sibling else ())
+
     def _execution(self, trade: Trade, client_id: str | None) -> Execution:
         symbol = trade.symbol
         moves = ((symbol, -trade.fee),) if trade.fee and self.broker.fees == "execution" else ()
@@ -237,7 +242,7 @@ class Paper(Venue):
         )  # fmt: skip
 
 
-def _report(order: Order, executions: tuple[Execution, ...] = ()) -> Report:
+def _report(order: Order, executions: tuple[Execution, ...] = (), legs: Sequence[Order] = ()) -> Report:
     filled = order.filled
     return Report(
         order.id,
@@ -256,6 +261,7 @@ def _report(order: Order, executions: tuple[Execution, ...] = ()) -> Report:
         order.replaces,
         order.replaced_by,
         order.reason,
+        legs=tuple(map(_report, legs)) if legs else (),
     )
 
 

@@ -13,10 +13,11 @@ from tradeonce.actors.intent import BUY, SELL
 from tradeonce.actors.values import ZERO
 from tradeonce.actors.venue import Adjustment, Cue, Execution, Held, News, Report
 from tradeonce.adapters.alpaca.models import Order, Position, Row, Update, seconds
+from tradeonce.adapters.alpaca.twins import Twins
 
 ADJUSTING = ("CFEE", "JNLS", "ACATS")
 
-_ENDED = {
+ENDED = {
     "filled": states.FILLED,
     "canceled": states.CANCELLED,
     "expired": states.EXPIRED,
@@ -64,7 +65,7 @@ def report(order: Order, executions: tuple[Execution, ...] = (), reason: str = "
         raise ValueError("the order's ID is missing")
     symbol, holding = names(order.symbol, order.asset_class)
     quantity, filled = amount(order.qty), amount(order.filled_qty) or ZERO
-    state = _ENDED.get(order.status)
+    state = ENDED.get(order.status)
     if state is None:
         if order.status == "calculated" and quantity and filled >= quantity:
             state = states.FILLED
@@ -89,6 +90,7 @@ def report(order: Order, executions: tuple[Execution, ...] = (), reason: str = "
         order.replaces or None,
         order.replaced_by or None,
         reason,
+        legs=tuple(map(report, order.legs)) if order.legs and order.order_class == "oco" else (),
     )
 
 
@@ -121,7 +123,7 @@ def totals(executions: Sequence[Execution]) -> tuple[Decimal, Decimal]:
     return sum((e.quantity for e in standing), ZERO), sum((e.quantity * e.price for e in standing), ZERO)
 
 
-def news(update: Update, reason: str = "") -> Sequence[News]:
+def news(update: Update, twins: Twins, reason: str = "") -> Sequence[News]:
     """What one `trade_updates` message tells."""
     order, event = update.order, update.event
     if order is None:
@@ -142,18 +144,22 @@ def news(update: Update, reason: str = "") -> Sequence[News]:
             seconds(update.timestamp or order.updated_at),
             order.client_order_id or None,
         )
+        trade = trade and twins.named(trade, amount(order.filled_qty), streamed=True)
     stated = report(order, (trade,) if trade else (), reason)
     if may_inherit(stated):
         unsure = replace(alone(stated, (), None), executions=stated.executions)
         return unsure, Cue(order.id)
+    if order.lacks_its_stop and stated.state in states.ENDED:
+        # Its stop may have traded in its place, and if our reply was lost only a lookup can tell whose that stop is.
+        return replace(stated, state=states.PARTIALLY_FILLED if stated.filled else states.ACKNOWLEDGED), Cue(order.id)
     if trades and (trade is None or trade.amends):
         return stated, Cue()
-    if order.status in _ENDED and stated.state in states.WORKING:
+    if order.status in ENDED and stated.state in states.WORKING:
         return stated, Cue(order.id)
     return (stated,)
 
 
-def executions(rows: Iterable[Row]) -> list[Execution]:
+def executions(rows: Iterable[Row], twins: Twins) -> list[Execution]:
     """The trades among fill activities, oldest first. Those of one millisecond can be listed out of sequence."""
     found = []
     for row in rows:
@@ -168,7 +174,8 @@ def executions(rows: Iterable[Row]) -> list[Execution]:
         )
         if trade:
             found.append((trade.amends is not None, round(trade.at, 3), amount(row.cum_qty) or ZERO, trade))
-    return [entry[3] for entry in sorted(found, key=lambda entry: entry[:3])]
+    found.sort(key=lambda entry: entry[:3])
+    return [twins.named(trade, cumulative, streamed=False) for _, _, cumulative, trade in found]
 
 
 def adjustments(rows: Iterable[Row]) -> list[Adjustment]:
@@ -194,6 +201,11 @@ def holdings(positions: Iterable[Position]) -> dict[str, Held]:
     return held
 
 
+def bare(wrapped_id: str | None) -> str:
+    """An activity's ID is the stream's with a time in front."""
+    return (wrapped_id or "").rpartition("::")[2]
+
+
 def _execution(
     kind: str | None,
     wrapped_id: str | None,
@@ -207,11 +219,10 @@ def _execution(
     client_id: str | None = None,
 ) -> Execution | None:
     """None if it cannot be booked as it stands. Whatever it did to the position then shows in reconciliation."""
-    # An activity's ID is the stream's with a time in front.
-    identity = (wrapped_id or "").rpartition("::")[2]
+    identity = bare(wrapped_id)
     amends = None
     if kind in _AMENDMENTS:
-        amends = (previous or "").rpartition("::")[2]
+        amends = bare(previous)
         if not amends:
             return None
         if identity in ("", amends):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tradeonce.actors.errors import VenueError
 from tradeonce.adapters.alpaca import models
-from tradeonce.adapters.alpaca.facts import ADJUSTING
+from tradeonce.adapters.alpaca.facts import ADJUSTING, ENDED
 from tradeonce.adapters.alpaca.models import Order, Row, seconds, stamp
 from tradeonce.adapters.alpaca.rest import ONE_REQUEST, Rest
 
@@ -41,16 +41,42 @@ class Place(Struct, frozen=True, array_like=True):
         return Place(floor, self.mark, self.marked_at)
 
 
-async def orders(rest: Rest, status: str, since: float | None = None) -> list[Order]:
+async def open_orders(rest: Rest) -> list[Order]:
+    """Alpaca lists a held leg only under its parent, and hides every leg of a finished parent when it nests."""
+    found = await orders(rest, "open")
+    nested = []
+    if any(order.order_class in ("oco", "oto", "bracket") for order in found):
+        nested = await orders(rest, "open", nested="true")
+    shown = {order.id for order in nested}
+    orphans = [order for order in found if order.order_class == "bracket" and order.id not in shown]
+    if made := [at for order in orphans if (at := seconds(order.created_at))]:
+        symbols = ",".join(sorted({order.symbol or "" for order in orphans}))
+        history = await orders(rest, "all", min(made) - 1, max(made) + 2, nested="true", symbols=symbols)
+        wanted = {order.id for order in orphans}
+        families = [order.legs for order in history if order.legs and any(leg.id in wanted for leg in order.legs)]
+        nested += [leg for legs in families for leg in legs]
+    # A leg that has ended is shown under its open parent too.
+    return (
+        list({order.id: order for order in (*found, *nested) if order.status not in ENDED}.values())
+        if nested
+        else found
+    )
+
+
+async def orders(
+    rest: Rest, status: str, since: float | None = None, until: float | None = None, **filters: str
+) -> list[Order]:
     """Oldest first, because a submission time can move later while we read, which would hide it going backwards."""
     found: dict[str, Order] = {}
     start = {} if since is None else {"after": stamp(since)}
     while True:
-        query = urlencode({"status": status, "limit": ORDERS_A_PAGE, "direction": "asc", **start})
+        end = {"until": stamp(until)} if until and "after" in start else {}
+        query = urlencode({"status": status, "limit": ORDERS_A_PAGE, "direction": "asc", **filters, **start, **end})
         page = await rest.read(f"/v2/orders?{query}", ONE_REQUEST, models.orders, "its orders")
         known = len(found)
         found.update((order.id, order) for order in page)
-        if len(page) < ORDERS_A_PAGE:
+        # Alpaca does not say whether nested legs count towards the limit.
+        if len(page) + sum(len(order.legs or ()) for order in page) < ORDERS_A_PAGE:
             break
         by_id = "after_order_id" in start
         if by_id and len(found) == known:

@@ -16,6 +16,7 @@ class Order(Struct, omit_defaults=True, gc=False):
     symbol: str | None = None
     asset_class: str | None = None
     side: str | None = None
+    order_class: str | None = None
     qty: Decimal | None = None
     filled_qty: Decimal | None = None
     filled_avg_price: Decimal | None = None
@@ -27,6 +28,11 @@ class Order(Struct, omit_defaults=True, gc=False):
     submitted_at: str | None = None
     updated_at: str | None = None
     legs: "list[Order] | None" = None
+
+    @property
+    def lacks_its_stop(self) -> bool:
+        """Whether this is the limit order of a linked pair, shown without the stop that goes with it."""
+        return self.order_class == "oco" and not self.stop_price and not self.legs
 
 
 class Row(Struct, gc=False):

@@ -59,6 +59,8 @@ class Rest(Client):
                 return None
             # Only the fields that we read are kept, and none of them describes the account.
             kept = hide(f"{status} {_encode(order).decode()}", self.secrets)
+            if order.lacks_its_stop:
+                return Outcome(Result.UNKNOWN, None, "unclear_reply", "Alpaca's reply leaves out the linked stop", kept)
             return Outcome(Result.ACCEPTED, facts.report(order), reply=kept)
         if status not in (400, 403, 409, 422):
             return None

@@ -56,6 +56,8 @@ def check(intent: Intent, instrument: Instrument) -> None:
     price = intent.limit_price or intent.stop_price
     if price and intent.quantity * price > MOST_DOLLARS:
         raise Unsupported(f"quantity {intent.quantity} at {price} is worth over ${MOST_DOLLARS:,}, too much for Alpaca")
+    if intent.trail_amount or intent.trail_percent or intent.oco_stop_price:
+        _check_protection(intent, instrument)
     if intent.venue_options:
         _check_options(intent, instrument)
     if instrument.always_open:
@@ -66,14 +68,24 @@ def check(intent: Intent, instrument: Instrument) -> None:
         return
     if intent.quantity > MOST_SHARES:
         raise Unsupported(f"quantity {intent.quantity} is over {MOST_SHARES:,} shares, too much for Alpaca")
-    for name, value in (("limit_price", intent.limit_price), ("stop_price", intent.stop_price)):
-        if value and value >= _ONE and value % _CENT:
+    for name in ("limit_price", "stop_price", "oco_stop_price", "trail_amount"):
+        if (value := getattr(intent, name)) and value >= _ONE and value % _CENT:
             raise Unsupported(f"{name} {value} is off Alpaca's tick, which is 0.01 from $1 up")
     if intent.quantity % _ONE:
         if intent.time_in_force not in (None, "day"):
             raise Unsupported(f"a fractional quantity needs time_in_force day on Alpaca, not {intent.time_in_force}")
         if price and intent.side == BUY and intent.quantity * price < _ONE:
             raise Unsupported("a fractional quantity must be worth at least $1 on Alpaca")
+
+
+def _check_protection(intent: Intent, instrument: Instrument) -> None:
+    form = "oco_stop_price" if intent.oco_stop_price else "a trailing stop"
+    if instrument.always_open or intent.quantity % _ONE:
+        raise Unsupported(f"{form} needs whole shares of a stock on Alpaca")
+    if intent.time_in_force not in (None, "day", "gtc") or (intent.venue_options or {}).get("extended_hours"):
+        raise Unsupported(f"{form} needs time_in_force day or gtc on Alpaca, without extended_hours")
+    if intent.oco_stop_price and intent.limit_price and abs(intent.limit_price - intent.oco_stop_price) < _CENT:
+        raise Unsupported("oco_stop_price must be at least 0.01 from limit_price on Alpaca")
 
 
 def _check_options(intent: Intent, instrument: Instrument) -> None:
@@ -94,7 +106,7 @@ def _check_options(intent: Intent, instrument: Instrument) -> None:
 def body(ticket: Ticket) -> str:
     intent, instrument = ticket.intent, ticket.instrument
     limit, stop = intent.limit_price, intent.stop_price
-    order: dict[str, str | bool] = {
+    order: dict[str, object] = {
         "symbol": instrument.symbol,
         "side": intent.side,
         "type": ("stop_limit" if limit else "stop") if stop else ("limit" if limit else "market"),
@@ -102,7 +114,14 @@ def body(ticket: Ticket) -> str:
         "qty": _digits(ticket.quantity, 0),
         "client_order_id": ticket.client_id,
     }
-    if limit:
+    if limit and intent.oco_stop_price:
+        order["order_class"] = "oco"
+        order["take_profit"] = {"limit_price": _digits(limit, 2)}
+        order["stop_loss"] = {"stop_price": _digits(intent.oco_stop_price, 2)}
+    elif trail := intent.trail_amount or intent.trail_percent:
+        order["type"] = "trailing_stop"
+        order["trail_price" if intent.trail_amount else "trail_percent"] = _digits(trail, 2)
+    elif limit:
         order["limit_price"] = _digits(limit, 2)
     if stop:
         order["stop_price"] = _digits(stop, 2)

@@ -33,6 +33,7 @@ from tradeonce.actors.venue import (
 from tradeonce.adapters.alpaca import facts, lists, models, rules, stream
 from tradeonce.adapters.alpaca.lists import Place
 from tradeonce.adapters.alpaca.rest import LIMIT, ONE_REQUEST, Rest, is_missing
+from tradeonce.adapters.alpaca.twins import Twins
 from tradeonce.adapters.secrets import Secret, Source
 from tradeonce.adapters.wire.address import address, host
 from tradeonce.adapters.wire.client import UNREADABLE
@@ -44,7 +45,7 @@ DATA = "https://data.alpaca.markets"
 REQUESTS_A_MINUTE = 200
 FEES_EVERY = 60.0
 
-_cursor = msgspec.json.Decoder(tuple[Place, Place]).decode
+_cursor = msgspec.json.Decoder(tuple[Place, Place, dict[str, str]]).decode
 
 
 class Alpaca(Venue):
@@ -54,6 +55,7 @@ class Alpaca(Venue):
     """
 
     name = "alpaca"
+    features = frozenset({"trail", "oco"})
     submit_cost = cancel_cost = ONE_REQUEST
 
     def __init__(
@@ -67,6 +69,7 @@ class Alpaca(Venue):
         self._stream_url = httpx.URL("ws" + str(trading).removeprefix("http").rstrip("/") + "/stream")
         self._feed = "" if feed is None else "?" + urlencode({"feed": label("feed", feed)})
         self._fees_due = -math.inf
+        self._twins = Twins()
 
     def __repr__(self) -> str:
         return f"Alpaca(url={str(self._rest.base)!r}, live={self.live})"
@@ -98,7 +101,7 @@ class Alpaca(Venue):
         return None if found is None else await self._report(found)
 
     async def stream(self, hear: Callable[[News], None]) -> None:
-        await stream.listen(self._stream_url, *self._secrets, hear)
+        await stream.listen(self._stream_url, *self._secrets, self._twins, hear)
 
     async def account(self) -> str:
         account = await self._account()
@@ -107,18 +110,23 @@ class Alpaca(Venue):
         return identity
 
     async def open_orders(self) -> Sequence[Report]:
-        return [await self._report(order) for order in await lists.orders(self._rest, "open")]
+        return [await self._report(order) for order in await lists.open_orders(self._rest)]
 
     async def recent_orders(self, since: float) -> Sequence[Report]:
         start = since + min(self._rest.skew, 0) - self.lag
-        return [await self._report(order) for order in await lists.orders(self._rest, "all", start)]
+        found = await lists.orders(self._rest, "all", start)
+        if any(order.lacks_its_stop for order in found):
+            found += await lists.orders(self._rest, "all", start, nested="true")
+        return [await self._report(order) for order in {order.id: order for order in found}.values()]
 
     async def activity(self, cursor: str | None) -> Activity:
         with _reading("the place kept in its activities"):
-            fills_place, fees_place = (None, None) if cursor is None else _cursor(cursor)
+            fills_place, fees_place, renamed = (None, None, {}) if cursor is None else _cursor(cursor)
+        self._twins.restore(renamed)
         rows, fills_place = await lists.since(self._rest, lists.FILLS, fills_place)
         with _reading("its fills"):
-            executions = facts.executions(rows)
+            executions = facts.executions(rows, self._twins)
+        renamed = self._twins.renamed([facts.bare(row.id) for row in rows])
         fees: list[Adjustment] = []
         if cursor is None or anyio.current_time() >= self._fees_due:
             self._fees_due = anyio.current_time() + FEES_EVERY
@@ -128,7 +136,7 @@ class Alpaca(Venue):
                 fees, fees_place = facts.adjustments(rows), place
         # If the very first read failed, older fees are part of the opening position and must never be returned.
         fees_place = fees_place or Place(self._rest.now())
-        return Activity(executions, fees, msgspec.json.encode((fills_place, fees_place)).decode())
+        return Activity(executions, fees, msgspec.json.encode((fills_place, fees_place, renamed)).decode())
 
     async def positions(self) -> dict[str, Held]:
         positions = await self._rest.read("/v2/positions", ONE_REQUEST, models.positions, "its positions")
@@ -179,13 +187,16 @@ class Alpaca(Venue):
 
     async def _order(self, broker_id: str | None, client_id: str | None = None) -> models.Order | None:
         by_client_id = "/v2/orders:by_client_order_id?client_order_id=" + quote(client_id or "", safe="")
-        reply = await self._rest.get(_order_path(broker_id) if broker_id else by_client_id, ONE_REQUEST)
+        reply = await self._rest.get(
+            f"{_order_path(broker_id)}?nested=true" if broker_id else by_client_id, ONE_REQUEST
+        )
         if is_missing(reply):
             return None
         order = self._rest.parse(reply, models.order, "the order")
         if order.id != broker_id if broker_id else order.client_order_id != client_id:
             raise VenueError("Alpaca answered a lookup with a different order")
-        return order
+        # Only the lookup by Alpaca's own ID is documented to show legs.
+        return await self._order(order.id) or order if order.lacks_its_stop and not broker_id else order
 
     async def _report(self, order: models.Order) -> Report:
         with _reading("an order"):
@@ -197,7 +208,7 @@ class Alpaca(Venue):
         made = models.seconds(order.created_at)
         rows = await lists.rows(self._rest, lists.FILLS, made and made - lists.OVERLAP, order_id=order.id)
         rows = [row for row in rows if row.order_id == order.id]
-        own = facts.executions(rows)
+        own = facts.executions(rows, self._twins)
         unexplained = stated.filled - facts.totals(own)[0]
         if unexplained <= ZERO:
             return facts.alone(stated, own, ZERO)

@@ -45,14 +45,14 @@ class Book:
             self._undo.append((at, copy(order)))
             order.updated_at = at
         resting = self.resting.get(order.symbol)
-        if resting and order.id in resting and order.side == "sell":
+        if resting and order.id in resting and order.side == "sell" and not order.held:
             self.selling[order.symbol] -= order.remaining
 
     def settle(self, order: Order) -> None:
         """Put back a new or lifted order, if it can still trade."""
         if order.status == OPEN:
             self.resting.setdefault(order.symbol, {})[order.id] = order
-            if order.side == "sell":
+            if order.side == "sell" and not order.held:
                 self.selling[order.symbol] = self.selling.get(order.symbol, ZERO) + order.remaining
         elif resting := self.resting.get(order.symbol):
             resting.pop(order.id, None)
@@ -71,6 +71,9 @@ class Book:
             if order.created_at <= moment:
                 return order if order.updated_at <= moment else self._before(moment)[order.id]
         return None
+
+    def read_legs(self, order: Order) -> list[Order]:
+        return [leg for name in order.legs if (leg := self.read_order(name))]
 
     def read_open_orders(self) -> list[Order]:
         moment = self._moment("orders")

@@ -11,7 +11,7 @@ from tradeonce.actors.intent import Intent
 from tradeonce.actors.values import ZERO, Number, label, number, positive
 from tradeonce.adapters.simulator.account import Position
 from tradeonce.adapters.simulator.market import Market
-from tradeonce.adapters.simulator.records import OPEN, Fee, Order, Refusal, Request, Trade
+from tradeonce.adapters.simulator.records import OPEN, Fee, Order, Refusal, Request, Trade, Trail
 
 
 class _Saved(Struct, tag="simulated-broker-1"):
@@ -97,16 +97,34 @@ class Broker(Market):
     def place(self, symbol: str, side: str, quantity: Number, *, client_id: str | None = None, **terms: Any) -> Order:
         """Place an order, with `terms` as for an `Intent`. Without a client ID it counts as placed by hand."""
         asked = Intent(key="-", symbol=symbol, side=side, quantity=quantity, **terms)
+        return self.take(client_id, asked, asked.quantity)
+
+    def bracket(
+        self, symbol: str, side: str, quantity: Number, take_profit: Number, stop_loss: Number, **terms: Any
+    ) -> Order:
+        """A person places an entry with two exits, which are held until it has filled."""
+        asked = Intent(key="-", symbol=symbol, side=side, quantity=quantity, **terms)
+        exits = positive("take_profit", take_profit), positive("stop_loss", stop_loss)
+        return self.take(None, asked, asked.quantity, exits)
+
+    def take(
+        self, client_id: str | None, asked: Intent, quantity: Decimal, bracket: tuple[Decimal, Decimal] | None = None
+    ) -> Order:
+        """Accept an order for `quantity` on an intent's other terms."""
+        trails = asked.trail_amount or asked.trail_percent
         return self.accept(
             client_id,
             asked.symbol,
             asked.side,
-            asked.quantity,
+            quantity,
             asked.limit_price,
             asked.stop_price,
             asked.time_in_force or "day",
             asked.post_only,
-            by_hand=client_id is None,
+            client_id is None,
+            trail=Trail(asked.trail_amount, asked.trail_percent) if trails else None,
+            oco_stop_price=asked.oco_stop_price,
+            bracket=bracket,
         )
 
     def trade(self, symbol: str, side: str, quantity: Number, price: Number | None = None) -> Order:
@@ -175,12 +193,16 @@ class Broker(Market):
         total, limit, stop = _terms(old, quantity, limit_price, stop_price)
         new = Order(
             self._id(), client_id, old.symbol, old.side, total - old.filled, limit, stop, old.time_in_force,
-            old.post_only, client_id is None, at, at, triggered=old.triggered, replaces=old.id,
+            old.post_only, client_id is None, at, at, triggered=old.triggered, replaces=old.id, trail=old.trail,
+            parent=old.parent, legs=old.legs, sibling=old.sibling, waiting=old.waiting,
         )  # fmt: skip
         listing = self._vet(new, freed=old.remaining)
         self.book.add(new)
         self.book.lift(old, at)
         old.status, old.replaced_by = "replaced", new.id
+        for other in self._open_among(old.sibling, *old.legs) + [self.book.by_id[p] for p in (old.parent,) if p]:
+            other.sibling, other.parent = (new.id if name == old.id else name for name in (other.sibling, other.parent))
+            other.legs = tuple(new.id if name == old.id else name for name in other.legs)
         self._changed("replaced", old)
         self._changed("new", new)
         self._match(new, listing, at)
@@ -241,6 +263,7 @@ class Broker(Market):
         at, change = self.clock.now(), number("quantity", quantity)
         self.book.account.move(label("symbol", symbol), change, change * self.prices.get(symbol, ZERO), at)
         self.book.ledger.append(Fee(self._id(), symbol, change, at, is_transfer=True))
+        self.clock.after(0, lambda: None)  # Wakes the streams, for a dialect that tells of transfers.
 
     def save(self) -> bytes:
         """The account and its history. Settings, faults and the log of requests are left out."""

@@ -6,12 +6,14 @@ from decimal import ROUND_DOWN, Decimal
 from random import Random
 from uuid import UUID
 
+from msgspec.structs import replace
+
 from tradeonce.actors.errors import InvalidInput
 from tradeonce.actors.values import ZERO, Number, number, positive
 from tradeonce.adapters.simulator.book import Book
 from tradeonce.adapters.simulator.clock import Clock
 from tradeonce.adapters.simulator.faults import Faults
-from tradeonce.adapters.simulator.records import OPEN, Fee, Listing, Order, Refusal, Request, Trade
+from tradeonce.adapters.simulator.records import OPEN, Fee, Listing, Order, Refusal, Request, Trade, Trail
 
 Listener = Callable[[str, Order, Trade | None], None]
 
@@ -99,18 +101,43 @@ class Market:
         time_in_force: str,
         post_only: bool = False,
         by_hand: bool = False,
+        *,
+        trail: Trail | None = None,
+        oco_stop_price: Decimal | None = None,
+        bracket: tuple[Decimal, Decimal] | None = None,
     ) -> Order:
-        """Take a well-formed order and match it, or raise `Refusal`."""
+        """Take a well-formed order and match it, or raise `Refusal`. A `bracket` is its exits' limit and stop."""
         at = self.clock.now()
         order = Order(
             self._id(), client_id, symbol, side, quantity, limit_price, stop_price, time_in_force, post_only, by_hand,
             at, at,
         )  # fmt: skip
+        if trail:
+            order.trail = replace(trail, mark=self.prices.get(symbol, ZERO))
+            order.stop_price = order.trail.stop(side)
+            if not order.trail.mark or order.stop_price <= 0:
+                raise Refusal("no_price", f"a trailing stop needs a price for {symbol} that is above its trail")
         listing = self._vet(order)
-        self.book.add(order)
-        self._changed("new", order)
-        self._match(order, listing, at)
+        legs = self._legs(order, oco_stop_price, bracket) if oco_stop_price or bracket else ()
+        for each in (order, *legs):
+            self.book.add(each)
+        for each in (order, *legs):
+            self._changed("new", each)
+        for each in (order, *legs):
+            self._match(each, listing, at)
         return order
+
+    def _legs(self, order: Order, stop: Decimal | None, bracket: tuple[Decimal, Decimal] | None) -> tuple[Order, ...]:
+        blank = replace(order, client_id=None, limit_price=None, stop_price=None, post_only=False, parent=order.id)
+        profit = order
+        if bracket:
+            blank = replace(blank, side="sell" if order.side == "buy" else "buy", waiting=True)
+            profit, stop = replace(blank, id=self._id(), limit_price=bracket[0]), bracket[1]
+        loss = replace(blank, id=self._id(), stop_price=stop, sibling=profit.id)
+        profit.sibling = loss.id
+        legs = (profit, loss) if bracket else (loss,)
+        order.legs = tuple(leg.id for leg in legs)
+        return legs
 
     def _id(self) -> str:
         self._serial += 1
@@ -125,7 +152,11 @@ class Market:
         listing = self.listing(symbol)
         if listing.lot and order.quantity % listing.lot:
             raise Refusal("off_lot", f"quantity {order.quantity} is not a multiple of {listing.lot}")
-        if listing.tick and any(price and price % listing.tick for price in (limit, order.stop_price)):
+        if (
+            listing.tick
+            and not order.trail
+            and any(price and price % listing.tick for price in (limit, order.stop_price))
+        ):
             raise Refusal("off_tick", f"a price is not a multiple of {listing.tick}")
         price = self.prices.get(symbol)
         if price is None and limit is None and order.stop_price is None:
@@ -143,10 +174,12 @@ class Market:
 
     def _match(self, order: Order, listing: Listing, at: float, resting: bool = False) -> None:
         """Trade at the price, or at its limit if the order was `resting` there or there is no price."""
-        if order.status != OPEN or order.filled >= order.quantity:
+        if order.status != OPEN or order.filled >= order.quantity or order.waiting:
             return
         trading = self.is_open or listing.always_open
         price = self.prices.get(order.symbol)
+        if order.trail and not order.triggered and trading and price:
+            self._follow(order, order.trail, price, at)
         if order.stop_price and not order.triggered:
             if not (trading and price) or (
                 price < order.stop_price if order.side == "buy" else price > order.stop_price
@@ -164,6 +197,14 @@ class Market:
                 self._resume(order, listing, resting)
         if order.status == OPEN and order.time_in_force in ("ioc", "fok"):
             self._end(order, "cancelled", at, f"{order.time_in_force}: the rest could not trade at once")
+
+    def _follow(self, order: Order, trail: Trail, price: Decimal, at: float) -> None:
+        """Move a trailing stop, which no stream tells of."""
+        if price < trail.mark if order.side == "buy" else price > trail.mark:
+            self.book.lift(order, at)
+            order.trail = replace(trail, mark=price)
+            order.stop_price = order.trail.stop(order.side)
+            self.book.settle(order)
 
     def _resume(self, order: Order, listing: Listing, resting: bool) -> None:
         self.clock.after(self.fill_gap, lambda: self._match(order, listing, self.clock.now(), resting))
@@ -200,9 +241,37 @@ class Market:
             if self.fees == "adjustment":
                 book.ledger.append(Fee(self._id(), order.symbol, -fee, at))
         self._changed("trade", order, trade)
+        if order.sibling or order.legs:
+            self._after_linked_trade(order, quantity, listing, at)
         return trade
 
+    def _after_linked_trade(self, order: Order, quantity: Decimal, listing: Listing, at: float) -> None:
+        for other in self._open_among(order.sibling):
+            if other.remaining <= quantity:
+                self._close(other, "cancelled", at, "its linked order filled")
+            else:
+                self.book.lift(other, at)
+                other.quantity -= quantity
+                self._changed("edited", other)
+        if order.status == "filled":
+            exits = [leg for leg in self._open_among(*order.legs) if leg.waiting]
+            for leg in exits:
+                self.book.lift(leg, at)
+                leg.waiting = False
+                self._changed("new", leg)
+            for leg in exits:
+                self._match(leg, listing, at)
+
+    def _open_among(self, *names: str | None) -> list[Order]:
+        orders = (self.book.by_id[name] for name in dict.fromkeys(names) if name)
+        return [order for order in orders if order.status == OPEN]
+
     def _end(self, order: Order, status: str, at: float, reason: str = "") -> None:
+        """End an order, and every order linked to it."""
+        for each in self._open_among(order.id, order.sibling, order.parent, *order.legs):
+            self._close(each, status if each is order or status == "expired" else "cancelled", at, reason)
+
+    def _close(self, order: Order, status: str, at: float, reason: str) -> None:
         self.book.lift(order, at)
         order.status, order.reason = status, reason
         self._changed(status, order)

@@ -28,6 +28,18 @@ class Listing(Struct, frozen=True):
     fee_rate: Decimal = ZERO
 
 
+class Trail(Struct, frozen=True):
+    """How far a stop follows behind `mark`, the best price since it was placed."""
+
+    amount: Decimal | None = None
+    percent: Decimal | None = None
+    mark: Decimal = ZERO
+
+    def stop(self, side: str) -> Decimal:
+        gap = self.amount or self.mark * (self.percent or ZERO) / 100
+        return self.mark + gap if side == "buy" else self.mark - gap
+
+
 class Order(Struct, gc=False):
     """Changed in place. `status` is open, filled, cancelled, expired, rejected or replaced."""
 
@@ -50,6 +62,19 @@ class Order(Struct, gc=False):
     replaces: str | None = None
     replaced_by: str | None = None
     reason: str = ""
+    trail: Trail | None = None
+    parent: str | None = None
+    """The order that this leg was placed with."""
+    legs: tuple[str, ...] = ()
+    sibling: str | None = None
+    """The other of two exits of which only one trades."""
+    waiting: bool = False
+    """A bracket's exit waits until its entry has filled."""
+
+    @property
+    def held(self) -> bool:
+        """Whether the order is dormant, and so sets no quantity aside."""
+        return self.waiting or (self.sibling is not None and self.stop_price is not None)
 
     @property
     def remaining(self) -> Decimal:

@@ -12,6 +12,7 @@ from tradeonce.actors import states
 from tradeonce.actors.errors import Unsupported, VenueError
 from tradeonce.actors.venue import Report
 from tradeonce.adapters.alpaca import Alpaca, stream
+from tradeonce.adapters.alpaca.twins import Twins
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
@@ -95,7 +96,7 @@ UPDATE = {"event": "fill", "execution_id": "e1", "previous_execution_id": "e0", 
 @quick
 @given(encoded(st.builds(lambda a, b: {"stream": "trade_updates", "data": a | {"order": b}}, spoilt(UPDATE), orders)))
 def test_every_frame_gives_sound_news_or_a_cue(frame):
-    news = stream.read(frame, ())
+    news = stream.read(frame, (), Twins())
     assert news
     for report in news:
         if isinstance(report, Report):

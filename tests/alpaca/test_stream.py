@@ -7,6 +7,7 @@ from tests.wire.servers import websocket
 from tradeonce.actors.errors import LoginNeeded, VenueError
 from tradeonce.actors.venue import Connected, Cue
 from tradeonce.adapters.alpaca import Alpaca, stream
+from tradeonce.adapters.alpaca.twins import Twins
 
 pytestmark = pytest.mark.anyio
 
@@ -84,13 +85,13 @@ async def test_connected_needs_the_subscription(monkeypatch):
     ],
 )
 def test_states(status, filled, state):
-    report, *_ = stream.read(update(status.upper(), {"status": status, "filled_qty": filled}), ())
+    report, *_ = stream.read(update(status.upper(), {"status": status, "filled_qty": filled}), (), Twins())
     assert (report.state, report.executions) == (state, ())
 
 
 def test_a_successors_total_is_not_believed():
     changes = {"replaces": "v0", "status": "filled", "filled_qty": "10"}
-    report, cue = stream.read(update("fill", changes, qty="7", price="5"), ())
+    report, cue = stream.read(update("fill", changes, qty="7", price="5"), (), Twins())
     assert (report.state, report.filled, report.replaces, cue) == ("acknowledged", 0, "v0", Cue("v1"))
     assert [trade.quantity for trade in report.executions] == [7]
 
@@ -107,5 +108,5 @@ def test_a_successors_total_is_not_believed():
     ],
 )
 def test_amendments_and_nameless_fills_ask_for_a_reconciliation(event, data, booked):
-    report, cue = stream.read(update(event, {}, **data), ())
+    report, cue = stream.read(update(event, {}, **data), (), Twins())
     assert ([(trade.id, trade.amends, trade.quantity) for trade in report.executions], cue) == (booked, Cue())

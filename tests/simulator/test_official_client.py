@@ -7,7 +7,13 @@ from alpaca.common.exceptions import APIError
 from alpaca.data.historical import CryptoHistoricalDataClient, StockHistoricalDataClient
 from alpaca.data.requests import CryptoLatestTradeRequest, StockLatestTradeRequest
 from alpaca.trading.client import TradingClient
-from alpaca.trading.requests import GetOrdersRequest, LimitOrderRequest, MarketOrderRequest, ReplaceOrderRequest
+from alpaca.trading.requests import (
+    GetOrdersRequest,
+    LimitOrderRequest,
+    MarketOrderRequest,
+    ReplaceOrderRequest,
+    TrailingStopOrderRequest,
+)
 from alpaca.trading.stream import TradingStream
 
 
@@ -45,6 +51,23 @@ def test_orders_positions_and_account(server, client):
     with pytest.raises(APIError, match="must be unique") as caught:
         client.submit_order(limit(100, "fills"))
     assert (caught.value.status_code, caught.value.code) == (422, 40010001)
+
+
+def test_linked_orders_and_trailing_stops(client):
+    terms = {"symbol": "AAA", "qty": 10, "time_in_force": "gtc"}
+    exits = {"take_profit": {"limit_price": 110}, "stop_loss": {"stop_price": 90}}
+    pair = LimitOrderRequest(**terms, **exits, side="sell", order_class="oco")
+    with pytest.raises(APIError, match="must be exit orders"):
+        client.submit_order(pair)
+    client.submit_order(limit(100, "entry"))
+    placed = client.submit_order(pair)
+    assert [(leg.type, leg.status) for leg in placed.legs] == [("stop", "held")]
+    assert [order.legs for order in client.get_orders()] == [None]
+    assert [len(order.legs) for order in client.get_orders(GetOrdersRequest(nested=True))] == [1]
+    assert len(client.cancel_orders()) == 2
+    assert len(client.submit_order(MarketOrderRequest(**terms, **exits, side="buy", order_class="bracket")).legs) == 2
+    trailing = client.submit_order(TrailingStopOrderRequest(**terms, side="sell", trail_percent=1.5))
+    assert (trailing.type, trailing.hwm, trailing.stop_price) == ("trailing_stop", "100", "98.5")
 
 
 def test_prices(server, client):

@@ -4,7 +4,15 @@ from bisect import bisect_left, bisect_right
 from datetime import UTC, datetime
 from itertools import islice
 
-from tradeonce.adapters.simulator.alpaca.views import Json, Views, activity_id, activity_type, asset_class, moment
+from tradeonce.adapters.simulator.alpaca.views import (
+    Json,
+    Views,
+    activity_id,
+    activity_type,
+    asset_class,
+    is_held,
+    moment,
+)
 from tradeonce.adapters.simulator.records import OPEN, Refusal, Trade
 
 Query = dict[str, str]
@@ -24,10 +32,13 @@ def orders(views: Views, query: Query) -> list[Json]:
         index = place(rows, (edge.created_at, edge.id), key=lambda order: (order.created_at, order.id))
         rows = rows[index:] if name == "after_order_id" else rows[:index]
     symbols = query["symbols"].replace("/", "").split(",") if "symbols" in query else None
+    nested = is_nested(query)
     shown = (
-        views.order(order)
+        views.order(order, nested)
         for order in (rows if _choice(query, "direction", "desc", "asc") == "asc" else reversed(rows))
-        if (status != "closed" or order.status != OPEN)
+        # Alpaca does not count a held leg as open, and shows a nested leg only under an order that is listed.
+        if (status == "all" or (status == "open") == (order.status == OPEN and not is_held(order)))
+        and not (nested and order.parent)
         and (not after or moment(order.created_at) > after)
         and (not until or moment(order.created_at) < until)
         and (not symbols or order.symbol.replace("/", "") in symbols)
@@ -63,6 +74,10 @@ def activities(views: Views, query: Query, types: str | None) -> list[Json]:
         and ("order_id" not in query or (isinstance(row, Trade) and row.order_id == query["order_id"]))
     )
     return list(islice(shown, size))
+
+
+def is_nested(query: Query) -> bool:
+    return query.get("nested", "").lower() == "true"
 
 
 def _choice(query: Query, name: str, *choices: str) -> str:

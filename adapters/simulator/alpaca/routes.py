@@ -63,7 +63,7 @@ class AlpacaDialect(Dialect):
             case "DELETE", "v2", "orders":
                 return Request("cancel"), self._cancel_all
             case "GET", "v2", "orders", name:
-                return Request("lookup", None, name), lambda: self._lookup(name, None)
+                return Request("lookup", None, name), lambda: self._lookup(name, None, lists.is_nested(query))
             case "GET", "v2", "orders:by_client_order_id":
                 name = query.get("client_order_id", "")
                 order = self.broker.book.by_id.get(name.removeprefix(BY_HAND))
@@ -125,14 +125,17 @@ class AlpacaDialect(Dialect):
         return Response(204)
 
     def _cancel_all(self) -> Response:
-        cancelled = [self.broker.cancel(order) for order in self.broker.open_orders]
-        return Response(207, [{"id": order.id, "status": 200} for order in cancelled])
+        working = self.broker.open_orders
+        for order in working:
+            if order.remaining:  # A linked order goes with the first of its group.
+                self.broker.cancel(order)
+        return Response(207, [{"id": order.id, "status": 200} for order in working])
 
-    def _lookup(self, order_id: str | None, client_id: str | None) -> Json:
+    def _lookup(self, order_id: str | None, client_id: str | None, nested: bool = False) -> Json:
         order = self.broker.book.read_order(order_id, client_id)
         if order is None:
             raise Refusal("unknown_order", "order not found")
-        return self._views.order(order)
+        return self._views.order(order, nested)
 
     def _positions(self, symbol: str) -> Json | list[Json]:
         rows = [self._views.position(*held) for held in self.broker.book.read_positions().items()]

@@ -38,6 +38,10 @@ def asset_class(symbol: str) -> str:
     return "crypto" if "/" in symbol else "us_equity"
 
 
+def is_held(order: Order) -> bool:
+    return order.status == OPEN and order.held and not (order.triggered or order.filled)
+
+
 def activity_id(row: Trade | Fee) -> str:
     return f"{datetime.fromtimestamp(row.at, _NEW_YORK_WINTER).strftime('%Y%m%d%H%M%S%f')[:17]}::{row.id}"
 
@@ -66,16 +70,21 @@ class Views:
         if "/" in symbol and self.broker.unlisted:
             self.broker.listings.setdefault(symbol, _PAIR)
 
-    def order(self, order: Order) -> Json:
+    def order(self, order: Order, nested: bool = False) -> Json:
         status = {OPEN: "partially_filled" if order.filled else "new", "cancelled": "canceled"}.get(order.status)
         if status == "new" and not self.broker.is_open and "/" not in order.symbol:
             status = "accepted"
+        if status in ("new", "accepted") and is_held(order):
+            status = "held"
         status = status or order.status
         kind = "_".join(name for name, price in (("stop", order.stop_price), ("limit", order.limit_price)) if price)
+        trail = order.trail
+        kind = "trailing_stop" if trail else kind
         created, updated = moment(order.created_at), moment(order.updated_at)
+        made_up = BY_HAND + order.id if order.by_hand else uuid_of(order.id) if order.parent else None
         return {
             "id": order.id,
-            "client_order_id": order.client_id or (BY_HAND + order.id if order.by_hand else None),
+            "client_order_id": order.client_id or made_up,
             "created_at": created,
             "submitted_at": created,
             "updated_at": updated,
@@ -94,7 +103,7 @@ class Views:
             "qty": text(order.quantity),
             "filled_qty": text(order.filled),
             "filled_avg_price": _price(order.average_price),
-            "order_class": "",
+            "order_class": self._class(order),
             "order_type": kind or "market",
             "type": kind or "market",
             "side": order.side,
@@ -103,8 +112,15 @@ class Views:
             "stop_price": text(order.stop_price),
             "status": status,
             "extended_hours": False,
-            "legs": None,
+            "trail_price": text(trail.amount) if trail else None,
+            "trail_percent": text(trail.percent) if trail else None,
+            "hwm": text(trail.mark) if trail else None,
+            "legs": [self.order(leg) for leg in self.broker.book.read_legs(order)] if nested and order.legs else None,
         } | self.extras.get(order.id, {})
+
+    def _class(self, order: Order) -> str:
+        first = self.broker.book.by_id[order.parent] if order.parent else order
+        return "oco" if first.sibling else "bracket" if first.legs else ""
 
     def activity(self, row: Trade | Fee) -> Json:
         common = {"id": activity_id(row), "activity_type": activity_type(row)}
