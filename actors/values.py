@@ -40,7 +40,7 @@ def number(name: str, value: object) -> Decimal:
         units, _, fraction = (format(result, "f") if result.adjusted() > -100 else "." + "1" * 100).partition(".")
         if len(fraction.rstrip("0")) > PLACES:
             raise InvalidInput(f"{name} {_brief(value)} has more than {PLACES} decimal places; round it first")
-        result = Decimal(f"{units}.{fraction[:PLACES]}")
+        result = Decimal(f"{units}.{fraction.rstrip('0')}")
     return result
 
 

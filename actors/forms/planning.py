@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tradeonce.actors.errors import InvalidInput, Unsupported, VenueError
 from tradeonce.actors.forms.plan import Plan
-from tradeonce.actors.forms.sizing import entry, exits, floor_to_lot, slice_sizes, target_order
+from tradeonce.actors.forms.sizing import entry, exits, slice_sizes, target_order
 from tradeonce.actors.forms.terms import Basket, Bracket, Flatten, Form, Oco, Target, Twap
 from tradeonce.actors.intent import BUY, Intent
 from tradeonce.actors.limits import Caller
@@ -111,7 +111,7 @@ async def _by_quantity(engine: Engine, pairs: list[tuple[Target, Instrument]]) -
             units = weight and EXACT.divide(EXACT.multiply(equity, weight), prices[instrument.symbol])
             # Fractions of a share restrict the orders a venue takes, so a weight buys whole ones.
             lot = (instrument.lot or Decimal("1e-8")) if instrument.always_open else max(instrument.lot, Decimal(1))
-            target = replace(target, weight=None, quantity=floor_to_lot(units, lot))
+            target = replace(target, weight=None, quantity=EXACT.multiply(EXACT.divide_int(units, lot), lot))
         targets.append(target)
     return tuple(targets)
 

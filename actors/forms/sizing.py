@@ -17,7 +17,7 @@ _FEWEST_SLICES = 10
 
 def floor_to_lot(quantity: Decimal, lot: Decimal) -> Decimal:
     """Towards zero."""
-    return EXACT.subtract(quantity, EXACT.remainder(quantity, lot)) if lot else quantity
+    return EXACT.multiply(EXACT.divide_int(quantity, lot), lot) if lot and EXACT.remainder(quantity, lot) else quantity
 
 
 def tradable(quantity: Decimal, instrument: Instrument) -> Decimal:
