@@ -8,7 +8,7 @@ import anyio
 from msgspec.structs import asdict
 
 from tradeonce.actors.errors import KeyConflict, Refused, UnknownKey, VenueError
-from tradeonce.actors.external import WIDE_SKEW
+from tradeonce.actors.external import LOOK_BACK
 from tradeonce.actors.gate import Hold
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.intent_actor import IntentActor
@@ -112,7 +112,7 @@ class Desk:
             gathered = await engine.admission.gather(progress.terms, caller)
             await engine.synced()
             with engine.external.pinned():
-                await engine.directory.read_external(progress.holding, progress.created_at - WIDE_SKEW)
+                await engine.directory.read_external(progress.holding, progress.created_at - LOOK_BACK)
                 actor = await self.actor(key)
                 # A concurrent requeue may have come and gone; this one was asked of the state before that.
                 if actor.progress.issued == progress.issued and _unfinished(actor.progress):

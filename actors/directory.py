@@ -45,6 +45,8 @@ class Directory:
         # Nothing is evicted during a load, so what a load reads cannot be older than what was in memory.
         self._lock = anyio.Lock(fast_acquire=True)
         self._loading = False
+        self.duplicate_executions = 0
+        """How many the stream has delivered again. Reconciling reads with overlap on purpose, so it is left out."""
         # One bit for each key's hash. A clear bit proves a key new, which saves most submits a read.
         self._filter = bytearray(_FILTER_BITS // 8)
         self._unfiltered = last_number
@@ -123,6 +125,9 @@ class Directory:
 
     def route(self, news: Fact) -> None:
         if not isinstance(news, Adjustment) and (actor := self.owner(news)):
+            if actor.progress.filled and (heard := news.executions if isinstance(news, Report) else (news,)):
+                booked = {fill.id for order in actor.progress.orders for fill in order.fills}
+                self.duplicate_executions += sum(execution.id in booked for execution in heard)
             actor.receive(news)
         else:
             self._backlog.append(news)

@@ -13,7 +13,7 @@ from tradeonce.actors.alerts import Alerts
 from tradeonce.actors.desk import Desk
 from tradeonce.actors.directory import Directory
 from tradeonce.actors.errors import JournalError
-from tradeonce.actors.external import WIDE_SKEW, ExternalActivity
+from tradeonce.actors.external import LOOK_BACK, ExternalActivity
 from tradeonce.actors.forms.parents import Parents
 from tradeonce.actors.gateway import Gateway
 from tradeonce.actors.identity import Identity
@@ -87,7 +87,7 @@ class Engine:
             if any(order.state in (PREPARED, SUBMITTING, UNKNOWN) for order in progress.orders):
                 oldest[progress.holding] = min(progress.created_at, oldest.get(progress.holding, progress.created_at))
         for holding, since in oldest.items():
-            await self.directory.read_external(holding, since - WIDE_SKEW)
+            await self.directory.read_external(holding, since - LOOK_BACK)
         await controls.check_disk(self)
         await self.synced()
         for task in (self.directory.run, self.directory.fill_filter, self.reconciler.run, self.gateway.listen):

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 # The broker's clock is not ours, and may count whole seconds. Within the first margin a trade counts as made after
 # the intent; within the second it might have been, which is enough to stop a send.
 _SKEW = 2.0
-WIDE_SKEW = 30.0
+_WIDE_SKEW = 30.0
+LOOK_BACK = 2 * _WIDE_SKEW
+"""Our clock may have been that far ahead when an intent was made, and that far behind when its twin was booked."""
 _KEEP = 600.0
 
 
@@ -52,7 +54,13 @@ class ExternalActivity:
         """Book news as external. What the opening position already holds moves nothing."""
         engine, now = self._engine, self._engine.now()
         was = self.orders.get(news.broker_id) or ExternalOrder(
-            news.broker_id, news.symbol, news.holding, news.side, first_seen(news, now, None), now
+            news.broker_id,
+            news.symbol,
+            news.holding,
+            news.side,
+            first_seen(news, now, None),
+            now,
+            seen_after=engine.directory.last_number,
         )
         order, fresh = merge(was.order, news)
         client_id = news.client_id or order.client_id
@@ -68,7 +76,7 @@ class ExternalActivity:
         traded, value = order.filled - was.order.filled, order.value - was.order.value
         if (traded or value) and not opening:
             engine.risk.book(one.holding, one.side, traded, value, now, None)
-            one = replace(one, booked=(*one.booked, (now, news.at, traded)))
+            one = replace(one, booked=(*one.booked, (engine.directory.last_number, news.at, traded)))
             if news.at < engine.policy.identity.opened_at + _SKEW:
                 engine.risk.exposure(one.holding).position.maybe_in_opening += traded if one.side == BUY else -traded
         elif opening and news.at > engine.policy.identity.opened_at - engine.venue.lag - _SKEW:
@@ -135,9 +143,9 @@ class ExternalActivity:
         if free >= rest:
             reason = f"{free} {terms.symbol} was traded ({terms.side}) outside tradeonce since this intent was made"
             return Verdict(IntentState.SATISFIED, "traded_outside", reason, rest)
-        found = [f"{one.broker_id} traded {quantity}" for one, quantity in self._unclaimed(progress, WIDE_SKEW, True)]
+        found = [f"{one.broker_id} traded {quantity}" for one, quantity in self._unclaimed(progress, _WIDE_SKEW, True)]
         for one in self._alike(progress):
-            if one.order.reserved and one.order.created_at >= progress.created_at:
+            if one.order.reserved and one.seen_after >= progress.number:
                 found.append(f"{one.broker_id} is working for {one.order.reserved}")
         if found:
             reason = f"someone else may be making this trade: external order {', '.join(found[:5])}"
@@ -199,9 +207,10 @@ class ExternalActivity:
     def _unclaimed(
         self, progress: Progress, skew: float, unsure: bool = False
     ) -> Iterator[tuple[ExternalOrder, Decimal]]:
-        made = progress.created_at
+        # Our clock can be set back, so intents' numbers, not times, say what was booked after this one was made.
+        number, made = progress.number, progress.created_at
         for one in self._alike(progress):
-            since = sum((part for seen, at, part in one.booked if seen >= made and at >= made - skew), ZERO)
+            since = sum((part for seen, at, part in one.booked if seen >= number and at >= made - skew), ZERO)
             if (free := min(since, one.order.filled - one.claimed)) > 0 and (unsure or not self._may_be_ours(one)):
                 yield one, free
 

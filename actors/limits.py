@@ -35,6 +35,8 @@ class Caller(Struct, frozen=True):
     name: str
     budget: Budget | None = None
     run_budget: Budget | None = None
+    confined: bool = False
+    """Its targets and flattens cancel only its own intents."""
 
 
 class Limits(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

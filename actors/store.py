@@ -29,9 +29,11 @@ class ExternalOrder(Struct, frozen=True, omit_defaults=True):
     """Whether the broker has shown its client order ID. Until then it may yet be one of ours."""
     orphan: bool = False
     """It has our prefix, so it was sent from a copy of this journal (R5)."""
-    booked: tuple[tuple[float, float, Decimal], ...] = ()
-    """When each part was booked, when the broker says it traded, and how much."""
+    booked: tuple[tuple[int, float, Decimal], ...] = ()
+    """For each part: the newest intent's number when it was booked, when the broker says it traded, and how much."""
     claimed: Decimal = ZERO
+    seen_after: int = 0
+    """The newest intent's number when this order was first seen."""
 
     @property
     def live(self) -> bool:

@@ -34,7 +34,15 @@ if TYPE_CHECKING:
     from tradeonce.actors.records import Event as Event
     from tradeonce.actors.states import IntentState as IntentState
     from tradeonce.actors.states import OrderState as OrderState
+    from tradeonce.client import BlockingClient as BlockingClient
+    from tradeonce.client import BlockingRuntime as BlockingRuntime
+    from tradeonce.client import Client as Client
+    from tradeonce.client import OutcomeUnknown as OutcomeUnknown
+    from tradeonce.client import Unreachable as Unreachable
     from tradeonce.embedded import Runtime as Runtime
+    from tradeonce.routes import Forbidden as Forbidden
+    from tradeonce.routes import Unauthorized as Unauthorized
+    from tradeonce.routes import UnknownAccount as UnknownAccount
     from tradeonce.strategy import Strategy as Strategy
 
 # Loaded on first use, so that the command line and light imports do not pay for the runtime.
@@ -50,6 +58,8 @@ _HOMES = {
     "Runtime": "embedded",
     "Status": "actors.progress",
     "Strategy": "strategy",
+    **dict.fromkeys(("BlockingClient", "BlockingRuntime", "Client", "OutcomeUnknown", "Unreachable"), "client"),
+    **dict.fromkeys(("Forbidden", "Unauthorized", "UnknownAccount"), "routes"),
     **dict.fromkeys(("Basket", "Bracket", "Flatten", "Oco", "Target", "Twap"), "actors.forms.terms"),
 }
 

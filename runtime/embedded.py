@@ -6,6 +6,7 @@ import os
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
 from decimal import Decimal
 from typing import Self, TypeVar, TypeVarTuple
 
@@ -54,6 +55,8 @@ class Runtime:
         venue: Venue,
         *,
         limits: Limits | None = None,
+        listen: str | None = None,
+        token: str | None = None,
         clock: Callable[[], float] = time.time,
         rng: random.Random | None = None,
         **settings: float | None,
@@ -65,6 +68,9 @@ class Runtime:
         store = journal if isinstance(journal, Store) else store_for(journal)
         chosen = Settings(**settings)  # type: ignore[arg-type]
         self._wiring = Wiring(store, venue, Limits(), chosen, clock, rng or random.SystemRandom(), self._tell_observers)
+        self._listen, self._token, self._api = listen, token, AsyncExitStack()
+        self.url: str | None = None
+        """Where the HTTP API is served, if `listen` was given."""
         self._supervisor: Supervisor | None = None
         self._observers: list[Callable[[list[Entry]], None]] = []
         self.set_limits(limits or Limits())
@@ -77,6 +83,10 @@ class Runtime:
         self._tasks.start_soon(supervisor.run)
         try:
             await supervisor.ready()
+            if self._listen is not None:
+                from tradeonce.daemon.attach import attach
+
+                self.url = await self._api.enter_async_context(attach(self, self._listen, self._token))
         except BaseException:
             await self._leave(supervisor)
             raise
@@ -98,8 +108,11 @@ class Runtime:
                 await supervisor.stopped.wait()
         finally:
             supervisor.kill()
-            # The group is not told of the block's exception, so the caller gets it bare, not in an ExceptionGroup.
-            await self._tasks.__aexit__(None, None, None)
+            try:
+                await self._api.aclose()
+            finally:
+                # The group is not told of the block's exception, so the caller gets it bare, not in an ExceptionGroup.
+                await self._tasks.__aexit__(None, None, None)
 
     @property
     def left_unknown(self) -> list[Status]:

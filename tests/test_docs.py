@@ -9,8 +9,8 @@ from typing import get_args
 import pytest
 from msgspec.structs import asdict
 
-import tradeonce
 from tradeonce import Book, Intent, IntentState, Limits, Runtime, Status, TradeonceError
+from tradeonce.actors import errors as core
 from tradeonce.actors.book import Holding
 from tradeonce.actors.controls import Health
 from tradeonce.actors.records import Record
@@ -70,7 +70,7 @@ def test_every_name_is_explained(name, heading, words):
 
 
 def test_every_error_and_denial_is_explained():
-    errors = [one for one in vars(tradeonce).values() if isinstance(one, type) and TradeonceError in one.__mro__[1:]]
+    errors = [one for one in vars(core).values() if isinstance(one, type) and TradeonceError in one.__mro__[1:]]
     listed = re.findall(r"^\| `(\w+)` \| `(\w+)` \|", section("embedding", "Errors"), re.MULTILINE)
     assert dict(listed) == {error.__name__: error.code for error in errors}
     source = "".join(path.read_text("utf-8") for path in (ROOT / "actors").glob("*.py"))

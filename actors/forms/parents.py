@@ -135,12 +135,12 @@ class Parents:
         wanted = {leg.key: leg for leg in plan.targets}
         for holding, name in (plan.holdings or {progress.holding: newer.key}).items():
             for older in self._targets[holding]:
-                if older is not newer and not _alike(older.plan.targets[0], wanted[name]):
+                if _yields(older.actor, newer) and not _alike(older.plan.targets[0], wanted[name]):
                     older.actor.tell(m.Cancel(newer.key, "superseded"))
             for older in self._baskets:
                 leg = older.plan.holdings.get(holding)
                 begun = child_key(older.key, leg) in older.children or leg in older.plan.superseded
-                if older is not newer and leg is not None and not begun:
+                if _yields(older.actor, newer) and leg is not None and not begun:
                     older.write(plan=replace(older.plan, superseded=(*older.plan.superseded, leg)))
 
     def outranked(self, parent: Parent) -> bool:
@@ -149,12 +149,12 @@ class Parents:
 
     def in_the_way(self, flatten: Parent) -> list[IntentActor]:
         """What was live in a flatten's holdings before it. A basket loses only its legs there."""
-        progress, plan = flatten.actor.progress, flatten.plan
+        plan = flatten.plan
         everything = isinstance(plan.form, Flatten) and plan.form.symbol is None
         return [
             actor
             for actor in self._engine.directory.live.values()
-            if actor.progress.number < progress.number and (everything or actor.progress.holding in plan.holdings)
+            if _yields(actor, flatten) and (everything or actor.progress.holding in plan.holdings)
         ]
 
     def stops(self, holding: str, side: str) -> Decimal:
@@ -245,6 +245,12 @@ class Parents:
     def wake(self) -> None:
         for parent in self.live.values():
             parent.changed.wake()
+
+
+def _yields(older: IntentActor, newer: Parent) -> bool:
+    caller = newer.plan.caller
+    foreign = caller is not None and caller.confined and older.progress.owner != caller.name
+    return older.progress.number < newer.actor.progress.number and not foreign
 
 
 def _alike(one: Target, other: Target) -> bool:

@@ -154,7 +154,10 @@ class Meter:
 
 
 def _counts(engine: Engine) -> dict[str, int]:
-    return {"reconciliation_differences": engine.reconciler.passes.differences}
+    return {
+        "reconciliation_differences": engine.reconciler.passes.differences,
+        "duplicate_executions": engine.directory.duplicate_executions,
+    }
 
 
 def _unknown_since(engine: Engine) -> dict[str | None, float]:

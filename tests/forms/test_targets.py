@@ -175,3 +175,14 @@ async def test_the_strategy_handle_offers_the_book_prices_and_targets_only(autoj
 async def test_a_malformed_target_is_named(terms, words):
     with pytest.raises(InvalidInput, match=words):
         Target(key="k", symbol="AAA", **terms)
+
+
+async def test_a_confined_caller_cannot_cancel_anothers_orders_with_a_target_or_a_flatten(autojump_clock):
+    rig, bot = Rig(), Caller("bot", confined=True)
+    async with rig.running() as rt:
+        await settle(rt, target("theirs", 100, limit_price=90))
+        await rt.submit(target("mine", 50), caller=bot)
+        await rt.flatten("out", caller=bot)
+        await trio.sleep(30)
+        assert [(await rt.status(key)).code for key in ("theirs", "mine")] == ["working", "orders_in_the_way"]
+    assert len(rig.broker.open_orders) == 1
