@@ -178,15 +178,14 @@ class Trial:
             "misreported": sum(status.filled != filled.get(n, 0) for n, status in ours.items()),
             "unequal books": int(not equal),
         }
-        return faults, Counter(
-            f"{status.state} ({status.code})" if status.code else str(status.state) for status in ours.values()
-        )
+        return faults, Counter(status.code or str(status.state) for status in ours.values())
 
 
 async def run(cluster, kinds, name="bench", callers=4, pause=0.1):
-    """Takeover seconds by kind, the count of each kind of fault, and how the intents ended."""
+    """Takeover seconds by kind, the count of each fault, how the intents ended, and how many were ever unknown."""
     # A broker that took a client order ID twice is the one on which a second send would trade twice.
     broker = Broker(prices=dict.fromkeys(SYMBOLS, 1), cash=10**11, duplicates="off", rate_limit=(10**5, 60))
+    broker.faults.rate(0.5, "slow", seconds=0.1)  # So that most failures find an order in flight.
     with ExitStack() as stack:
         folder, server = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(serving(broker))
         daemons = [
@@ -201,7 +200,11 @@ async def run(cluster, kinds, name="bench", callers=4, pause=0.1):
                     await trial.take_over(kind)
                 print(f"{kind}: {trial.seconds[kind][-1]:.2f} s", file=sys.stderr)
             trial.stopping = True
-        return trial.seconds, *await trial.judge()
+        faults, endings = await trial.judge()
+    [(doubted,)] = cluster.sql(
+        """SELECT count(DISTINCT intent) FROM records WHERE body LIKE '%"after":"unknown"%'""", name
+    )
+    return trial.seconds, faults, endings, doubted
 
 
 async def rate(journal, count, callers):
@@ -244,10 +247,11 @@ def main():
         kinds = []
         for number in range(options.takeovers):
             kinds += [FAILURES[number % len(FAILURES)], *["shutdown"] * (number % 10 == 9)]
-        seconds, faults, endings = anyio.run(run, cluster, kinds)
+        seconds, faults, endings, doubted = anyio.run(run, cluster, kinds)
     for kind, times in seconds.items():
         print(f"{kind:>8}: {len(times)} times, median {statistics.median(times):.2f} s, longest {max(times):.2f} s")
     print(f"{endings.total():,} intents: " + ", ".join(f"{count:,} {how}" for how, count in endings.most_common()))
+    print(f"{doubted:,} were unknown for a time")
     print(", ".join(f"{count} {fault}" for fault, count in faults.items()))
     return int(any(faults.values()))
 

@@ -211,6 +211,9 @@ class SqliteStore(SqlStore):
             with self._failing("replaced"):
                 await self._lock()
                 if kept:
+                    if os.name == "posix" and os.geteuid() == 0:
+                        owner = self.path.stat()
+                        os.chown(staged.path, owner.st_uid, owner.st_gid)
                     # A link, so that the path never lacks a journal: a runtime would start an empty one there.
                     os.link(self.path, kept)
                 for suffix in ("-wal", "-shm", "-journal"):
@@ -219,7 +222,7 @@ class SqliteStore(SqlStore):
                 staged.move(self.path)
         finally:
             await self.close()
-        return kept and str(kept)
+        return str(kept) if kept else None
 
     def move(self, path: Path) -> None:
         """Make a closed journal one self-contained file, and put it durably at that path."""

@@ -13,7 +13,7 @@ import anyio
 import msgspec
 from msgspec import Struct
 
-from tradeonce.actors.errors import JournalError
+from tradeonce.actors.errors import JournalError, JournalInUse
 from tradeonce.actors.records import Alert, Asked, Entry
 from tradeonce.actors.risk import Halt
 from tradeonce.actors.store import Batch, Filter
@@ -112,7 +112,12 @@ async def migrate(source: SqlStore, target: SqlStore) -> Copy:
             copy = await _copy(source, staged, target)
         await _must_be_empty(target)
         await source.commit(Batch(facts={MOVED: _json(str(target))}))
-        copy.kept = await target.install(staged)
+        try:
+            copy.kept = await target.install(staged)
+        except JournalInUse:
+            # After any other failure, the copy may be in place.
+            await source.commit(Batch(facts={MOVED: None}))
+            raise
     return copy
 
 

@@ -162,23 +162,35 @@ async def test_migrate_refuses_a_source_in_use_or_a_full_target_and_finishes_whe
     async with opened(target):
         with pytest.raises(JournalInUse):
             await upkeep.migrate(store_for(source), store_for(target))
+    await trade(source, paper, "c")
+
+    async def cut_short(staged):
+        raise JournalError("cut short")
+
+    broken = store_for(target)
+    broken.install = cut_short
+    with pytest.raises(JournalError, match="cut short"):
+        await upkeep.migrate(store_for(source), broken)
+    with pytest.raises(JournalError, match="migrated"):
+        await trade(source, paper, "d")
     await upkeep.migrate(store_for(source), store_for(target))
-    await trade(target, paper, "a", "b")
-    assert len(paper.broker.orders) == 2
+    await trade(target, paper, "a", "b", "c")
+    assert len(paper.broker.orders) == 3
 
 
-def test_the_commands(cluster, name, file, tmp_path):
-    def run(*arguments):
+def test_the_commands(cluster, name, file, tmp_path, monkeypatch):
+    def run(*arguments, code=0):
         result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
         assert PASSWORD not in result.output
+        assert result.exit_code == code, result.output
         return result.output
 
     config = tmp_path / "tradeonce.toml"
     config.write_text(f'[accounts.{name}]\nvenue = "paper"\njournal = "{cluster.url()}"\n')
     anyio.run(trade, journal := tmp_path / "main.db", Paper(), "a")
-    with pytest.raises(ValueError, match="pass --account"):
-        run("migrate", journal, cluster.url())
+    monkeypatch.setenv("JOURNAL", cluster.url(name))
+    assert "pass --account" in run("migrate", journal, cluster.url(), code=1)
     assert f"journal={name}" in run("migrate", journal, cluster.url(), "--account", name)
     assert json.loads(run("backup", file, "--config", config, "--json"))["rows"]["intents"] == 1
-    said = run("restore", file, "--journal", cluster.url(name))
+    said = run("restore", file, "--journal", "env:JOURNAL")
     assert all(words in said for words in ("halted", "can trade again", "is kept as"))

@@ -36,11 +36,11 @@ def _text(value: bytes) -> str:
 
 
 class Link:
-    """It connects when first used, and again after a failure. `setup` is SQL to run on each new connection."""
+    """It connects when first used, and again after a failure."""
 
-    def __init__(self, address: Address, setup: str = "", *, reconnects: bool = True) -> None:
+    def __init__(self, address: Address, *, reconnects: bool = True) -> None:
         self._address = address
-        self._setup = f"{_SESSION}; SET search_path = {address.schema}; {setup}"
+        self._setup = f"{_SESSION}; SET search_path = {address.schema}"
         self._reconnects = reconnects
         self._connection: psycopg.Connection[Any] | None = None
         self._turn = anyio.Lock(fast_acquire=True)
@@ -71,16 +71,22 @@ class Link:
                         self._drop()
         raise JournalUnreachable(f"the journal {self._address} cannot be reached: {'closed' if self._closed else why}")
 
+    async def prepare(self, sql: str, timeout: float) -> None:
+        """Run this now, and on every later connection."""
+        await self.run(sql, timeout=timeout)
+        self._setup += f"; {sql}"
+
     async def _connect(self) -> PGconn:
         # On a thread, because libpq blocks while it looks up the host's name.
-        self._connection = await anyio.to_thread.run_sync(
+        connection: psycopg.Connection[Any] = await anyio.to_thread.run_sync(
             psycopg.Connection.connect,
             make_conninfo("", **self._address.parameters),
             abandon_on_cancel=True,
             limiter=anyio.CapacityLimiter(1),
         )
-        self._rows(await _exchange(self._connection.pgconn, self._setup.encode()))
-        return self._connection.pgconn
+        self._connection = connection
+        self._rows(await _exchange(connection.pgconn, self._setup.encode()))
+        return connection.pgconn
 
     def _rows(self, result: PGresult) -> Sequence[Row]:
         if result.status == pq.ExecStatus.FATAL_ERROR:
@@ -111,7 +117,7 @@ class Link:
 def _filled(connection: PGconn, sql: str, parameters: Row) -> bytes:
     """Put each parameter, quoted by libpq, in place of its `?`. Bytes are JSON."""
 
-    def literal(value: object) -> bytes:
+    def literal(value: Any) -> bytes:
         if isinstance(value, bytes):
             return pq.Escaping(connection).escape_literal(value)
         if isinstance(value, str):

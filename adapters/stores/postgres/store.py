@@ -56,7 +56,7 @@ class PostgresStore(SqlStore):
         return sorted(values)
 
     async def acquire(self) -> None:
-        link = self._links["urgent"] = Link(self.address)
+        link = self._links["writer"] = Link(self.address)
         made, unsafe = await self._survey(link)
         if unsafe:
             raise JournalError(unsafe[0])
@@ -73,10 +73,10 @@ class PostgresStore(SqlStore):
                 await link.run(statements.STAND_BY, [daemon, leads], _OPEN_TIMEOUT)
             raise JournalInUse(f"the journal {self} is in use: another runtime holds its lease")
         self._lease, lease.epoch, self._turn = lease, won[0][0], anyio.Lock(fast_acquire=True)
-        self._links |= {"writer": Link(self.address, statements.PREPARE), "reader": Link(self.address)}
+        self._links |= {"urgent": Link(self.address), "reader": Link(self.address)}
         if self.share:
             self.share.leading.add(self.address.name)
-        await self.write({})
+        await link.prepare(statements.PREPARE, lease.left)
 
     async def _survey(self, link: Link) -> tuple[bool, list[str]]:
         """Whether the journal has been made, and what would make it unsafe. Nothing is written."""
