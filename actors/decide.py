@@ -17,6 +17,7 @@ from tradeonce.actors.venue import Execution, Outcome, Report, Result
 _PROBES = 3
 _OVERDUE_POLLS = 4
 _RETRYABLE = (Result.THROTTLED, Result.NOT_SENT)
+_NO_RESEND = {Result.DUPLICATE: "duplicate", Result.REJECTED: "resend_rejected"}
 
 
 def decide(progress: Progress, message: m.Message, now: float, policy: Policy) -> Step:
@@ -107,8 +108,9 @@ def _answered(step: Step, message: m.Answered) -> None:
             step.check_later(index, outcome.retry_after or 0.0)
     elif order.state is SUBMITTING:
         _unseen(step, index, outcome, cause)
-    elif order.state is UNKNOWN and outcome.result is Result.DUPLICATE:
-        step.note(index, code="duplicate", resend=False)
+    elif order.state is UNKNOWN and outcome.result in _NO_RESEND:
+        # A rejection does not settle the earlier attempt (S4), but it does end the resending (S5).
+        step.note(index, code=_NO_RESEND[outcome.result], resend=False)
 
 
 def _unseen(step: Step, index: int, outcome: Outcome, cause: str) -> None:
@@ -166,7 +168,7 @@ def _may_resend(step: Step, index: int) -> bool:
         and index == len(step.orders) - 1
         and order.checks >= _PROBES
         and order.broker_id is None
-        and order.code != "duplicate"
+        and order.code not in _NO_RESEND.values()
         and not order.cancelling
         and order.sends < step.policy.settings.max_attempts
         and step.now < (order.deadline or 0)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tradeonce.actors.checks import Proposal, recheck
 from tradeonce.actors.exposure import Exposure
+from tradeonce.actors.forms.sizing import tradable
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.order import Order
 from tradeonce.actors.progress import Verdict, denial
@@ -62,7 +63,7 @@ def _within_holding(
     position, side = exposure.position, exposure.sides[terms.side]
     ours = position.quantity if terms.side == SELL else -position.quantity
     leaving = side.reserved - side.unsent - (size if already_out else ZERO)
-    wanted = _floor(size, instrument)
+    wanted = tradable(size, instrument)
     enough = ZERO < wanted <= ours - leaving
     if enough and not (terms.reduce_only or instrument.shortable or exposure.gap):
         return wanted
@@ -83,16 +84,10 @@ def _within_holding(
     fee = high <= 0 and -low <= position.bought_since_equal * instrument.fee_rate
     if (low < 0 or high > 0) and position.broken_by is None and not fee:
         return Hold.AGREEMENT
-    free = _floor(min(held - leaving, wanted), instrument)
+    free = tradable(min(held - leaving, wanted), instrument)
     if free > 0 and terms.reduce_only and not already_out:
         return free
     return _refusal(terms, exposure, held, leaving, flat=not (ours or low or high))
-
-
-def _floor(quantity: Decimal, instrument: Instrument) -> Decimal:
-    if instrument.lot and (odd := quantity % instrument.lot):
-        quantity -= odd
-    return quantity if quantity >= instrument.min_quantity else ZERO
 
 
 def _refusal(terms: Intent, exposure: Exposure, held: Decimal, leaving: Decimal, flat: bool) -> Verdict:

@@ -10,8 +10,10 @@ from tradeonce.actors.progress import Status
 from tradeonce.actors.states import UNKNOWN
 from tradeonce.actors.values import ZERO
 from tradeonce.embedded import LARGEST_PAGE, Runtime
+from tradeonce.simulation.forms import root
 from tradeonce.simulation.promises import describe
 from tradeonce.simulation.rebuild import check_records, check_recovery
+from tradeonce.simulation.truth import could_fill
 from tradeonce.simulation.world import World
 
 SETTLES_WITHIN = 240
@@ -25,7 +27,7 @@ async def calm(world: World) -> None:
     """The books must come to agree unaided. Then an operator winds everything down, and nothing may be left."""
     await trio.sleep(30)
     process = await world.running()
-    if process.commit_fails or (process.engine and process.engine.risk.stuck):
+    if process.commit_fails or (process.engine and any(map(_gave_up, process.engine.alerts.active))):
         # The alert about an actor that keeps crashing tells the operator to do this.
         process.kill()
     rt = await _settled(world)
@@ -35,7 +37,7 @@ async def calm(world: World) -> None:
         if order.id not in world.truth.key_of:
             world.broker.cancel(order)
     for status in await rt.cancel_all():
-        if status.state == "unknown":
+        if status.state == "unknown" and status.form is None:
             await rt.resolve(status.key)
     await _settled(world)
     book, health = await rt.book(), await rt.health()
@@ -44,6 +46,10 @@ async def calm(world: World) -> None:
         world.timeline.fail("left over", text)
     await check_recovery(world)
     await check_records(world)
+
+
+def _gave_up(alert: str) -> bool:
+    return alert.startswith("actor_failed")
 
 
 async def _settled(world: World) -> Runtime:
@@ -78,7 +84,9 @@ async def _complaints(world: World, rt: Runtime) -> list[Complaint]:
         else:
             world.promises.answered(earlier, statuses[key])
     for status in statuses.values():
-        if text := _fault_in(world, status):
+        alerted = any(alert.key == status.key for alert in health.alerts)
+        forms = world.checker.forms
+        if text := forms.fault_in(status, [*statuses.values()], alerted) if status.form else _fault_in(world, status):
             found.append(("settled", f"{status.key!r} is {describe(status)}, but {text}", status.symbol))
     for symbol in world.scenario.symbols:
         if (ours := book.positions.get(symbol, ZERO)) != truth.position(symbol):
@@ -101,10 +109,10 @@ async def _complaints(world: World, rt: Runtime) -> list[Complaint]:
             if (claimed := world.checker.claimed_in(symbol, side)) > outside:
                 found.append(("R3", f"intents claimed {claimed} of the {outside} {symbol} traded outside", symbol))
     unresolved = {alert.key for alert in health.alerts if alert.code == "unresolved"}
-    if unresolved != (unknown := {key for key, status in statuses.items() if status.state == "unknown"}):
+    if unresolved != (unknown := {key for key, status in statuses.items() if _unknown(status)}):
         found.append(("U3", f"{sorted(unknown)} are unknown, and the alerts name {sorted(map(str, unresolved))}", None))
     for alert in health.alerts:
-        if alert.code not in (*NOTICES, "unresolved"):
+        if alert.code not in (*NOTICES, "unresolved", "unprotected"):
             found.append(("settled", f"the alert {alert.name} still stands: {alert.text}", alert.symbol))
     if not (health.ready and health.stream_connected):
         found.append(("settled", "the runtime is not ready to trade", None))
@@ -119,12 +127,12 @@ def _fault_in(world: World, status: Status) -> str | None:
     value = sum(order.value for order in orders)
     if abs((status.average_price or ZERO) * status.filled - value) > _CENT:
         return f"the broker's fills are worth {value}, not {status.average_price} each"
-    resting = sum(order.remaining for order in orders)
+    resting = could_fill(orders)
     if status.reserved != resting + _unknown(status):
         return f"{resting} rests at the broker"
     if any(order.state is UNKNOWN and order.client_id in world.broker.book.by_client_id for order in status.orders):
         return "the broker has its order"
-    if resting and key in world.promises.cancelled and key not in truth.restated:
+    if resting and root(key) in world.promises.cancelled and key not in truth.restated:
         return "it was cancelled"
     if any(order.status == "open" and truth.sent[order.client_id].given_up for order in orders if order.client_id):
         return "an order that was declared not placed is still working"

@@ -1,4 +1,4 @@
-"""The checks that must hold at every moment. They run as each request leaves, each trade prints and each commit lands."""
+"""The checks that must always hold. They run as each request leaves, each trade prints and each commit lands."""
 
 from collections import Counter
 from decimal import Decimal
@@ -7,7 +7,7 @@ import msgspec
 
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.progress import Progress, Status
-from tradeonce.actors.records import Attempt, Changed, Executed, Record, Transition
+from tradeonce.actors.records import Admitted, Attempt, Changed, Executed, Record, Transition
 from tradeonce.actors.states import NOT_PLACED, UNKNOWN
 from tradeonce.actors.store import Batch
 from tradeonce.actors.values import ZERO
@@ -15,6 +15,7 @@ from tradeonce.actors.venue import OrderRef, Outcome, Result, Ticket
 from tradeonce.adapters.simulator import Order, Trade
 from tradeonce.adapters.stores.inline import Disk
 from tradeonce.simulation.coverage import count
+from tradeonce.simulation.forms import Forms, root
 from tradeonce.simulation.promises import Promises
 from tradeonce.simulation.scenario import SLOWEST_REPLY, Scenario
 from tradeonce.simulation.timeline import Timeline, true_time
@@ -25,6 +26,8 @@ _PROGRESS = msgspec.json.Decoder(Progress)
 _PLACED_NOTHING = (Result.THROTTLED, Result.NOT_SENT, Result.REJECTED)
 _LOOK_AGE = 2.0
 _UNANSWERED_FOR = 1.0
+_GIVEN_UP = (UNKNOWN, NOT_PLACED, "resolve")
+_REST_OF_A_PASS = 3 * SLOWEST_REPLY
 
 
 class Checker:
@@ -36,9 +39,10 @@ class Checker:
         self._timeline = timeline
         self._cancels: Counter[str] = Counter()
         self._counted: set[str] = set()
-        self._symbols: dict[str | None, str] = {}
+        self._admitted_at: dict[str, float] = {}
         self.claimed: dict[str, Decimal] = {}
         self.positions_read_at = 0.0
+        self.forms = Forms(truth, promises, timeline)
         truth.broker.listeners.append(self._traded)
 
     def sending(self, ticket: Ticket, clock: float) -> Sent:
@@ -57,11 +61,13 @@ class Checker:
         self._is_wanted(intent)
         self._is_within_limits(intent, ticket.quantity)
         self._stays_within_holding(intent)
-        requeued = any(
-            type(one) is Transition and (one.client_id, one.cause) == (sent.client_id, "requeue") for one in records
-        )
-        if requeued or sent.submits > 1:
-            self._has_no_twin(intent)
+        if root(intent.key) != intent.key:
+            self.forms.sending(intent, sent.submits == len(truth.sent_for[intent.key]) == 1)
+        made = (one for one in records if type(one) is Transition and one.before is None)
+        cause = next((one.cause for one in made if one.client_id == sent.client_id), "admitted")
+        if cause == "requeue" or sent.submits > 1:
+            # A replacement states the decision afresh, so trades before it are no twins of it.
+            self._has_no_twin(intent, sent.at if cause == "replace" else self._admitted_at[intent.key])
         return sent
 
     def answered(self, sent: Sent, outcome: Outcome) -> None:
@@ -96,7 +102,7 @@ class Checker:
         total, allowed = truth.filled(key) + truth.could_trade(key), promises.allowed(key)
         if total > allowed + truth.excess[key]:
             self._fail("once", intent, f"asked for {allowed}, and with this request its orders come to {total}")
-        if key in promises.cancelled and key not in truth.restated:
+        if root(key) in promises.cancelled and key not in truth.restated:
             self._fail("F4", intent, "was sent after its cancel was confirmed")
         if promises.halted and not intent.reduce_only:
             self._fail("X4", intent, "was sent during a halt")
@@ -122,7 +128,7 @@ class Checker:
         if intent.reduce_only or (intent.side == SELL and not self._scenario.limits.allow_short):
             self._worst_is_at_most(ZERO, "X3", intent)
             age = true_time() - self.positions_read_at
-            if self._truth.broker.shorting and age > _LOOK_AGE + self._truth.digest_seconds + SLOWEST_REPLY / 4:
+            if self._truth.broker.shorting and age > _LOOK_AGE + self._truth.digest_seconds:
                 self._fail("X3", intent, f"was sent on a reading of positions that is {age:.1f} s old")
 
     def _worst_is_at_most(self, limit: Decimal, rule: str, intent: Intent) -> None:
@@ -133,10 +139,9 @@ class Checker:
                 self._fail(rule, intent, f"could leave {worst} {way}; the limit is {limit}, and {excused} was untold")
             self._timeline.reached["excused"] += 1
 
-    def _has_no_twin(self, intent: Intent) -> None:
+    def _has_no_twin(self, intent: Intent, made: float) -> None:
         """R3."""
-        truth, promises = self._truth, self._promises
-        made = promises.answered_at.get(intent.key, true_time())
+        truth = self._truth
         outside = sum(
             abs(move.change)
             for move in truth.moves
@@ -177,11 +182,11 @@ class Checker:
             and not (sent.given_up or self._truth.has_heard_of(sent))
         ]
 
-    def admitted(self, status: Status, doubts: list[Sent]) -> None:
+    def admitted(self, intent: Intent, status: Status, doubts: list[Sent]) -> None:
         """`doubts` are those from before the call. One that outlasted it must have stopped the new intent."""
-        standing = [sent for sent in self.in_doubt(status.intent) if sent in doubts]
-        if standing and status.orders and not (status.repeat or status.intent.reduce_only):
-            self._fail("U5", status.intent, f"was taken while {standing[0].intent.key!r} was in doubt")
+        standing = [sent for sent in self.in_doubt(intent) if sent in doubts]
+        if standing and status.orders and not (status.repeat or intent.reduce_only):
+            self._fail("U5", intent, f"was taken while {standing[0].intent.key!r} was in doubt")
 
     def _traded(self, _: str, order: Order, trade: Trade | None) -> None:
         truth = self._truth
@@ -202,7 +207,8 @@ class Checker:
                 count(self._timeline.reached, record)
                 self._recorded(record, progress)
         for progress in batch.intents.values():
-            self._tells_the_truth(progress)
+            if progress.plan is None:
+                self._tells_the_truth(progress)
 
     def _recorded(self, record: Record, progress: Progress | None) -> None:
         truth = self._truth
@@ -210,11 +216,16 @@ class Checker:
             if (execution := record.execution).id in self._counted:
                 self._timeline.fail("F1", f"execution {execution.id} was booked twice", execution.symbol)
             self._counted.add(execution.id)
+        elif type(record) is Admitted and progress:
+            self._admitted_at[record.intent.key] = true_time()
+            if progress.parent:
+                self.forms.admitted(record.intent, bool(progress.orders))
         elif type(record) is Changed and record.code == "traded_outside" and progress and progress.verdict:
             self.claimed[progress.intent.key] = progress.verdict.claimed
         elif type(record) is Transition and (record.before, record.after, record.cause) == _GIVEN_UP:
-            if (sent := truth.sent.get(record.client_id or "")) is not None:
-                shown_by = true_time() - self._scenario.lag - SLOWEST_REPLY - 2 * _PASS_SECONDS
+            sent = truth.sent.get(record.client_id or "")
+            if sent is not None:
+                shown_by = true_time() - self._scenario.lag - _REST_OF_A_PASS
                 if any(order.created_at < shown_by for order in truth.placed(sent)):
                     self._fail("U4", sent.intent, "was declared not placed, though the broker had long shown it")
                 truth.give_up(sent)
@@ -237,10 +248,6 @@ class Checker:
 
     def _fail(self, rule: str, intent: Intent, text: str) -> None:
         self._timeline.fail(rule, f"{intent.key!r} {text}", intent.symbol)
-
-
-_GIVEN_UP = (UNKNOWN, NOT_PLACED, "resolve")
-_PASS_SECONDS = 5.0
 
 
 def _attempts(records: list[Record], order: str, action: str) -> int:

@@ -4,16 +4,20 @@ from collections.abc import Awaitable, Callable
 from decimal import Decimal
 from typing import TypeVar
 
+import trio
+
 from tradeonce.actors.errors import KeyConflict, Overloaded, TradeonceError, UnknownKey
+from tradeonce.actors.forms.terms import Form
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.progress import Status
 from tradeonce.embedded import Runtime
 from tradeonce.simulation.process import Injected
 from tradeonce.simulation.promises import describe
-from tradeonce.simulation.timeline import true_time
+from tradeonce.simulation.timeline import said
 from tradeonce.simulation.world import World
 
 _T = TypeVar("_T")
+_LONGEST_CALL = 300
 
 
 class Client:
@@ -33,7 +37,11 @@ class Client:
         earlier = promises.statuses.get(key or "")
         timeline.note("caller", symbol, key, words)
         try:
-            result = await call(process.runtime)
+            with trio.fail_after(_LONGEST_CALL):
+                result = await call(process.runtime)
+        except trio.TooSlowError:
+            timeline.fail("stuck", f"{key or ''} {words} never returned".strip(), symbol)
+            return None
         except (TradeonceError, Injected) as error:
             timeline.note("caller", symbol, key, words, "raised", repr(error))
             timeline.reached["D5"] += isinstance(error, Overloaded)
@@ -46,20 +54,25 @@ class Client:
         if isinstance(result, Status):
             timeline.note("caller", symbol, key, "is told", describe(result))
             promises.answered(earlier, result)
-            promises.answered_at.setdefault(result.key, true_time())
         return result
 
     async def submit(self, intent: Intent) -> Status | None:
         promises, checker = self._promises, self._world.checker
         promises.ask(intent)
         known, doubts = intent.key in promises.statuses, checker.in_doubt(intent)
-        terms = " ".join(f"{name}={value}" for name in _SAID if (value := getattr(intent, name)))
-        words = f"submit {intent.side} {intent.quantity} {intent.symbol} {terms}".strip()
-        if status := await self.call(words, intent.key, lambda rt: rt.submit(intent)):
-            checker.admitted(status, doubts)
+        if status := await self.call(f"submit {said(intent)}", intent.key, lambda rt: rt.submit(intent)):
+            checker.admitted(intent, status, doubts)
             self._timeline.reached["S7"] += any(order.state == "prepared" for order in status.orders)
             if intent != promises.intents[intent.key] or (known and not status.repeat):
                 self._timeline.fail("S2", f"{intent.key!r} was taken as a new decision", intent.symbol)
+        return status
+
+    async def submit_form(self, form: Form) -> Status | None:
+        self._world.checker.forms.ask(form)
+        known = form.key in self._promises.statuses
+        status = await self.call(f"submit {form.kind} {said(form)}", form.key, lambda rt: rt.submit(form))
+        if status and known and not status.repeat:
+            self._timeline.fail("S2", f"{form.key!r} was taken as a new decision")
         return status
 
     async def status(self, key: str) -> Status | None:
@@ -118,6 +131,3 @@ class Client:
             await self.call("resume", None, lambda rt: rt.resume())
         finally:
             self._resuming -= 1
-
-
-_SAID = ("limit_price", "stop_price", "time_in_force", "post_only", "reduce_only", "deadline", "cancel_after")

@@ -3,7 +3,20 @@
 from collections import Counter
 
 from tradeonce.actors.records import Adjusted, Alert, Asked, Changed, External, Flagged, Record, Reply, Transition
-from tradeonce.actors.states import MOVES
+from tradeonce.actors.states import (
+    CANCELLED,
+    ENDED,
+    EXPIRED,
+    FILLED,
+    MOVES,
+    NOT_PLACED,
+    PREPARED,
+    REPLACED,
+    SUBMITTING,
+    UNKNOWN,
+    WORKING,
+    OrderState,
+)
 
 ENFORCED_FROM = 2000
 """A batch of this many seeds fails if it leaves anything unreached."""
@@ -13,6 +26,7 @@ RULES = [
     for group, size in {"S": 7, "U": 5, "X": 6, "F": 4, "R": 6, "D": 6}.items()
     for number in range(1, size + 1)
 ]
+FORMS = ("target", "flatten", "basket", "twap", "bracket", "oco")
 
 # A rule is reached when it has had to act. Those missing here are counted where they are checked.
 _CODES = {
@@ -61,8 +75,23 @@ def count(reached: Counter[str], record: Record) -> None:
         reached[_CODES[code]] += 1
 
 
+def is_drawn(before: OrderState, after: OrderState) -> bool:
+    """Whether seeds must reach the move. The others need a broker that loses an order or contradicts itself, or else
+    several rare faults at once, and the tests make each of them by script."""
+    if before is PREPARED:
+        return after in (SUBMITTING, CANCELLED, REPLACED, EXPIRED, NOT_PLACED)
+    if before is NOT_PLACED:
+        return after is FILLED or after in WORKING
+    if before is FILLED:
+        return after is CANCELLED or after in WORKING
+    if before in ENDED:
+        return after is FILLED
+    return after is not UNKNOWN or before is SUBMITTING
+
+
 def required() -> list[str]:
-    return [*RULES, *(f"{before} > {after}" for before, afters in MOVES.items() for after in sorted(afters))]
+    moves = ((before, after) for before, afters in MOVES.items() for after in sorted(afters))
+    return [*RULES, *FORMS, *(f"{before} > {after}" for before, after in moves if is_drawn(before, after))]
 
 
 def unreached(reached: Counter[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from random import Random
 from typing import TYPE_CHECKING, TypeVar
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from tradeonce.simulation.world import World
 
 _T = TypeVar("_T")
+
+CURRENT: ContextVar[Process] = ContextVar("process")
 
 
 class Injected(Exception):
@@ -57,6 +60,7 @@ class Process:
         return supervisor.engine if supervisor else None
 
     async def run(self) -> None:
+        CURRENT.set(self)
         try:
             with self._stay:
                 async with self.runtime:
@@ -137,6 +141,7 @@ class _Venue(Paper):
         self._process = process
         self._world = process.world
         self._has_read = False
+        self.features = process.world.scenario.features
 
     async def submit(self, ticket: Ticket, request: str) -> Outcome:
         world = self._world

@@ -19,7 +19,6 @@ class Promises:
         self.quantities: dict[str, list[tuple[int, Decimal]]] = defaultdict(list)
         """By key: every revision and total that was asked for, whether or not the call was answered."""
         self.statuses: dict[str, Status] = {}
-        self.answered_at: dict[str, float] = {}
         self.requeues: Counter[str] = Counter()
         self.cancelled: set[str] = set()
         self.halted = False
@@ -38,7 +37,7 @@ class Promises:
     def answered(self, earlier: Status | None, status: Status) -> None:
         """`earlier` is what a caller had been told when this call began."""
         key, fail = status.key, self._timeline.fail
-        if (status.revision, status.quantity) not in self.quantities[key]:
+        if status.form is None and (status.revision, status.quantity) not in self.quantities[key]:
             fail(
                 "forgotten", f"nobody asked {key!r} for {status.quantity} at revision {status.revision}", status.symbol
             )
@@ -47,7 +46,7 @@ class Promises:
                 (status.number, status.created_at) != (earlier.number, earlier.created_at)
                 or status.revision < earlier.revision
                 or len(status.orders) < len(earlier.orders)
-                or (status.filled < earlier.filled and key not in self._truth.restated)
+                or (status.filled < earlier.filled and status.form is None and key not in self._truth.restated)
                 or (earlier.final and not status.final and not (self.requeues[key] or self._truth.excess[key]))
             )
             if lost:

@@ -7,11 +7,13 @@ import anyio
 from msgspec.structs import replace
 
 from tradeonce.actors.engine import Engine
+from tradeonce.actors.errors import JournalError
 from tradeonce.actors.exposure import Position
 from tradeonce.actors.progress import Progress
-from tradeonce.actors.records import Admitted, Attempt, Changed, Executed, Record, Transition
+from tradeonce.actors.records import Admitted, Attempt, Changed, Executed, Planned, Record, Transition
 from tradeonce.actors.states import PREPARED, IntentState, OrderState
 from tradeonce.actors.store import Filter
+from tradeonce.actors.values import ZERO
 from tradeonce.simulation.timeline import true_time
 from tradeonce.simulation.world import World
 
@@ -24,8 +26,11 @@ async def check_recovery(world: World) -> None:
     if (live := process.engine) is None or live.journal.closed or not live.journal.idle or process.fenced:
         return
     intents, expected = {key: actor.progress for key, actor in live.directory.live.items()}, _state(live)
-    recovery = await process.store.recover() if process.up else None
-    if recovery is None or not process.up:
+    try:
+        recovery = await process.store.recover()
+    except JournalError:
+        if process.engine is live:
+            raise
         return
     world.timeline.reached["rebuilt"] += 1
     async with anyio.create_task_group() as tasks:
@@ -90,17 +95,27 @@ def _summary(progress: Progress) -> tuple[object, ...]:
     orders = [(order.state, order.filled) for order in progress.orders]
     fills = sorted(fill.id for order in progress.orders for fill in order.fills)
     sends = sum(order.sends for order in progress.orders)
-    return progress.intent, progress.state, progress.filled, orders, fills, sends
+    return (
+        progress.plan.form if progress.plan else progress.intent,
+        progress.state,
+        progress.filled,
+        orders,
+        fills,
+        sends,
+    )
 
 
 def _add_up(records: list[Record], progress: Progress) -> tuple[object, ...]:
     """An execution that came before its order was matched is recorded under the account, so it is taken as given."""
-    intent, last, sends = None, Changed(IntentState.PENDING, "", progress.filled * 0), 0
+    intent: object = None
+    last, sends = Changed(IntentState.PENDING, "", ZERO), 0
     moves: dict[int, Transition] = {}
     fills = {fill.id for order in progress.orders for fill in order.fills} if _was_matched(records) else set()
     for record in records:
         if isinstance(record, Admitted):
             intent = record.intent
+        elif isinstance(record, Planned):
+            intent = record.form
         elif isinstance(record, Changed):
             last = record
         elif isinstance(record, Executed):

@@ -22,6 +22,7 @@ class Scenario(Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
     broker: dict[str, Any] = {}
     limits: Limits = Limits()
     settings: dict[str, Any] = {}
+    features: frozenset[str] = frozenset()
     lag: float = 1.0
     """How far the venue says that its reads may trail. The storm keeps within it."""
     latency: float = 0.01
@@ -71,6 +72,7 @@ def draw(seed: int, rng: Random) -> Scenario:
         broker=broker,
         limits=limits,
         settings={name: value for name, value in settings.items() if value is not None},
+        features=frozenset(sometimes(0.5, ("oco", "trail")) or ()),
         lag=rng.choice((0.5, 2.0, 5.0)),
         latency=rng.choice((0, 0.01, 0.15)),
         commit_seconds=rng.choice((0.001, 0.01, 0.06)),

@@ -60,7 +60,11 @@ async def _storm_then_calm(world: World, rng: Random) -> None:
     client, storm = Client(world), Storm(world, rng)
     workload = Workload(world, client, rng)
     acts: dict[Callable[[], object], float] = {workload.enter: 1}
-    for offered, share in ((workload.acts(), 0.8), (storm.acts(), rng.choice((0.2, 0.5, 0.8)))):
+    for offered, share in (
+        (workload.acts(), 0.8),
+        (workload.form_acts(), rng.choice((0, 0.6))),
+        (storm.acts(), rng.choice((0.2, 0.5, 0.8))),
+    ):
         acts |= {act: weight * rng.choice((1, 1, 3)) for act, weight in offered.items() if rng.random() < share}
     pace = rng.choice((0.1, 0.4, 1.0))
     storm.begin()

@@ -188,7 +188,9 @@ class Storm:
         self._world.process.crashes_in = self._rng.randint(1, 12)
 
     def jump_clock(self) -> None:
-        self._world.skew = self._rng.choice((0, self._rng.uniform(-_MOST_SKEW, _MOST_SKEW)))
+        skew = self._rng.choice((0, self._rng.uniform(-_MOST_SKEW, _MOST_SKEW)))
+        self._world.timeline.clock_moved += abs(skew - self._world.skew)
+        self._world.skew = skew
         self._note(f"our clock is now {self._world.skew:+.1f} s off")
 
     def second_worker(self) -> None:

@@ -27,6 +27,8 @@ class Timeline:
         self._lines: list[tuple[float, str, str | None, tuple[object, ...]]] = []
         self.violation: Violation | None = None
         self.reached: Counter[str] = Counter()
+        self.clock_moved = 0.0
+        """The sum of the jumps that our clock has made."""
 
     def note(self, who: str, symbol: str | None, *words: object) -> None:
         if self.violation is None:
@@ -43,17 +45,19 @@ class Timeline:
         """After a violation in one symbol, the others are left out."""
         wanted = self.violation and self.violation.symbol
         return [
-            f"{at:9.3f} {who:<8} {' '.join(_said(word) for word in words if word not in (None, ''))}"
+            f"{at:9.3f} {who:<8} {' '.join(said(word) for word in words if word not in (None, ''))}"
             for at, who, symbol, words in self._lines
-            if not (wanted and symbol and symbol != wanted)
+            if not (wanted and symbol not in (None, "*", wanted))
         ]
 
 
-def _said(word: object) -> str:
+def said(word: object) -> str:
+    if isinstance(word, tuple):
+        return f"({', '.join(map(said, word))})"
     if not isinstance(word, Struct):
         return str(word)
     values = ((name, getattr(word, name)) for name in word.__struct_fields__ if name not in _UNSAID)
-    return " ".join(f"{name}={_said(value)}" for name, value in values if value)
+    return " ".join(f"{name}={said(value)}" for name, value in values if value)
 
 
-_UNSAID = {"holding", "at", "since", "request", "reply", "raw"}
+_UNSAID = {"holding", "key", "at", "since", "request", "reply", "raw"}

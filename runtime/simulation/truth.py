@@ -82,7 +82,9 @@ class Truth:
 
     def _changed(self, kind: str, order: Order, trade: Trade | None) -> None:
         sent = self.sent.get(order.client_id or "")
-        if kind == "new" and (key := sent.intent.key if sent else self.key_of.get(order.replaces or "")):
+        if kind == "new" and (
+            key := sent.intent.key if sent else self.key_of.get(order.replaces or order.parent or "")
+        ):
             self.key_of[order.id] = key
             self.orders_of[key].append(order)
         key = self.key_of.get(order.id)
@@ -97,7 +99,7 @@ class Truth:
             self._grew(order, order.quantity + parent.filled - parent.quantity)
             # If we never heard of its parent's own growth, the successor carries that too.
             self._growths += [Growth(order, g.quantity, order.updated_at) for g in self._growths if g.order is parent]
-        elif kind == "new" and (sent is None or sent.given_up):
+        elif kind == "new" and (key is None or (sent and sent.given_up)):
             self._grew(order, order.quantity)
         self._sizes[order.id] = order.quantity
 
@@ -136,7 +138,7 @@ class Truth:
         for fact in facts:
             if isinstance(fact, Report):
                 self._tell(fact.broker_id, fact.at, now)
-                self.tell(fact.executions)
+                self.tell((*fact.executions, *fact.legs))
             elif isinstance(fact, Execution | Adjustment):
                 self._tell(fact.id, math.inf, now)
 
@@ -156,10 +158,10 @@ class Truth:
         return any(at < by and shown >= as_of for at, shown in self._told.get(name, ()))
 
     def has_heard_of(self, sent: Sent) -> bool:
+        """Even just before a crash, which that news may or may not have survived."""
         names = {order.id for order in self.placed(sent)}
-        return any(self._told.get(name) for name in names) or any(
-            self._told.get(trade.id) for trade in self._trades.values() if trade.order_id in names
-        )
+        names |= {trade.id for trade in self._trades.values() if trade.order_id in names}
+        return not names.isdisjoint(self._told)
 
     def untold(self, symbol: str) -> list[Move]:
         ledger = self.broker.book.ledger
@@ -191,20 +193,27 @@ class Truth:
         return sum((order.filled for order in self.orders_of[key]), ZERO)
 
     def could_trade(self, key: str) -> Decimal:
-        resting = sum((order.remaining for order in self.orders_of[key]), ZERO)
+        resting = could_fill(self.orders_of[key])
         return resting + sum(map(self.on_its_way, self.sent_for[key]))
 
     def position(self, symbol: str) -> Decimal:
         return self.broker.positions.get(symbol, ZERO)
 
     def resting(self, symbol: str, side: str) -> Decimal:
-        return sum((o.remaining for o in self.broker.open_orders if (o.symbol, o.side) == (symbol, side)), ZERO)
+        return could_fill([one for one in self.broker.open_orders if (one.symbol, one.side) == (symbol, side)])
 
     def worst(self, symbol: str, side: str) -> Decimal:
         """X1, on the broker's figures."""
         ours = (one for one in self.sent.values() if (one.intent.symbol, one.intent.side) == (symbol, side))
         held = self.position(symbol)
         return (held if side == BUY else -held) + self.resting(symbol, side) + sum(map(self.on_its_way, ours))
+
+
+def could_fill(orders: list[Order]) -> Decimal:
+    """Of two linked orders, only one trades."""
+    rests = {order.id: order.remaining for order in orders}
+    pairs = {frozenset((one.id, one.sibling)): max(one.remaining, rests.get(one.sibling or "", ZERO)) for one in orders}
+    return sum(pairs.values(), ZERO)
 
 
 def _trade_words(trade: Trade) -> tuple[object, ...]:

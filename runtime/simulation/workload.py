@@ -8,9 +8,11 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
+from tradeonce.actors.forms.terms import Basket, Bracket, Flatten, Form, Oco, Target, Twap
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.progress import Status
 from tradeonce.simulation.client import Client
+from tradeonce.simulation.forms import root
 from tradeonce.simulation.world import World
 
 Act = Callable[[], Awaitable[object]]
@@ -22,6 +24,7 @@ class Workload:
         self._client = client
         self._rng = rng
         self._intents: list[Intent] = []
+        self._forms: list[Form] = []
         self._revisions: dict[str, int] = {}
 
     def acts(self) -> dict[Act, float]:
@@ -44,9 +47,21 @@ class Workload:
             self.reconcile: 0.5,
         }
 
+    def form_acts(self) -> dict[Act, float]:
+        return {
+            self.target: 3,
+            self.flatten: 0.7,
+            self.basket: 1,
+            self.twap: 1,
+            self.bracket: 2,
+            self.oco: 1,
+            self.repeat_form: 1,
+            self.cancel_form: 1,
+        }
+
     async def enter(self, **given: Any) -> None:
         rng = self._rng
-        symbol, side = rng.choice(self._world.scenario.symbols), given.pop("side", rng.choice((BUY, BUY, SELL)))
+        symbol, side = self._symbol(), given.pop("side", rng.choice((BUY, BUY, SELL)))
         terms: dict[str, Any] = {"quantity": rng.choice((1, 5, 10, 10, 20)), "strategy": rng.choice((None, "a", "b"))}
         kind = rng.random()
         if kind < 0.55:
@@ -81,7 +96,7 @@ class Workload:
     async def fresh_key(self) -> None:
         """The usual mistake: the same trade again under a new name."""
         if status := self._pick(lambda status: not status.final):
-            await self._submit(replace(status.intent, key=f"k{len(self._intents)}"))
+            await self._submit(replace(self._world.promises.intents[status.key], key=f"k{len(self._intents)}"))
 
     async def cancel(self) -> None:
         if status := self._pick(lambda status: not status.final):
@@ -92,7 +107,7 @@ class Workload:
             rng, key = self._rng, status.key
             revision = self._revisions[key] = self._revisions.get(key, 0) + (rng.random() < 0.85)
             quantity = max(status.quantity + rng.choice((0, 0, 5, -4)), Decimal(1))
-            price = status.intent.limit_price and self._price(status.symbol, status.side)
+            price = self._world.promises.intents[key].limit_price and self._price(status.symbol, status.side)
             await self._client.replace(key, revision, quantity, price)
 
     async def requeue(self) -> None:
@@ -119,7 +134,7 @@ class Workload:
             sent.intent.key for sent in truth.sent.values() if sent.unsettled and not truth.has_heard_of(sent)
         ]:
             key = self._rng.choice(doubts[-2:])
-            if await self._client.resolve(key) and self._rng.random() < 0.5:
+            if await self._client.resolve(key) and root(key) == key and self._rng.random() < 0.5:
                 await self._client.requeue(key)
 
     async def halt(self) -> None:
@@ -129,6 +144,68 @@ class Workload:
 
     async def reconcile(self) -> None:
         await self._client.call("reconcile", None, lambda rt: rt.reconcile())
+
+    async def target(self) -> None:
+        await self._submit_form(self._target(self._form_key(), self._symbol()))
+
+    async def flatten(self) -> None:
+        await self._submit_form(Flatten(key=self._form_key(), symbol=self._rng.choice((None, self._symbol()))))
+
+    async def basket(self) -> None:
+        intents, targets = [], []
+        for symbol in self._world.scenario.symbols:
+            if self._rng.random() < 0.5:
+                targets.append(self._target(symbol, symbol))
+            else:
+                sides = self._rng.choices((BUY, SELL), k=2)
+                intents += [Intent(key=f"{symbol}{n}", symbol=symbol, side=s, quantity=5) for n, s in enumerate(sides)]
+        await self._submit_form(Basket(key=self._form_key(), intents=tuple(intents), targets=tuple(targets)))
+
+    async def twap(self) -> None:
+        rng, symbol, side = self._rng, self._symbol(), self._rng.choice((BUY, BUY, SELL))
+        price = rng.choice((None, self._price(symbol, side)))
+        terms: dict[str, Any] = {"quantity": 14, "duration": rng.choice((3, 12)), "slices": rng.choice((2, 4))}
+        await self._submit_form(Twap(key=self._form_key(), symbol=symbol, side=side, limit_price=price, **terms))
+
+    async def bracket(self) -> None:
+        symbol, side = self._symbol(), self._rng.choice((BUY, BUY, BUY, SELL))
+        price = self._rng.choice((None, self._price(symbol, side)))
+        terms = self._exits(price or self._world.broker.prices[symbol], 1 if side == BUY else -1)
+        await self._submit_form(Bracket(key=self._form_key(), symbol=symbol, side=side, limit_price=price, **terms))
+
+    async def oco(self) -> None:
+        terms = self._exits(self._world.broker.prices[symbol := self._symbol()], 1)
+        await self._submit_form(Oco(key=self._form_key(), symbol=symbol, side=SELL, **terms))
+
+    async def repeat_form(self) -> None:
+        if self._forms:
+            await self._client.submit_form(self._rng.choice(self._forms[-3:]))
+
+    async def cancel_form(self) -> None:
+        if self._forms:
+            await self._client.cancel(self._rng.choice(self._forms[-3:]).key)
+
+    def _target(self, key: str, symbol: str) -> Target:
+        price = self._rng.choice((None, None, self._price(symbol, BUY)))
+        return Target(
+            key=key, symbol=symbol, quantity=Decimal(self._rng.choice((0, 10, 20, 20, -10))), limit_price=price
+        )
+
+    def _exits(self, price: Decimal, way: int) -> dict[str, Any]:
+        profit = {"take_profit": price + way * self._rng.choice((1, 3))}
+        stop = {"stop_loss": price - way * self._rng.choice((1, 3))}
+        trail = {"trail_amount": Decimal(2)} if "trail" in self._world.scenario.features else stop
+        return {"quantity": 10} | self._rng.choice((profit | stop, profit | stop, profit | trail, stop, profit))
+
+    def _symbol(self) -> str:
+        return self._rng.choice(self._world.scenario.symbols)
+
+    def _form_key(self) -> str:
+        return f"p{len(self._forms)}"
+
+    async def _submit_form(self, form: Form) -> None:
+        self._forms.append(form)
+        await self._client.submit_form(form)
 
     async def _submit(self, intent: Intent) -> None:
         self._intents.append(intent)
@@ -141,6 +218,6 @@ class Workload:
 
     def _pick(self, wanted: Callable[[Status], bool]) -> Status | None:
         """Usually a recent one that is `wanted`, as far as the caller was last told."""
-        statuses = list(self._world.promises.statuses.values())
+        statuses = [status for status in self._world.promises.statuses.values() if status.intent]
         likely = [status for status in statuses if wanted(status)][-4:]
         return self._rng.choice(likely * 8 + statuses[-8:]) if statuses else None

@@ -15,13 +15,14 @@ import trio.testing
 
 from tradeonce.actors import directory, intent_actor
 from tradeonce.actors.decide import decide
+from tradeonce.actors.errors import Refused
 from tradeonce.actors.mailroom import Signal
 from tradeonce.actors.records import Entry
 from tradeonce.actors.step import Step
 from tradeonce.adapters.simulator import Broker
 from tradeonce.adapters.stores.inline import Disk
 from tradeonce.simulation.checker import Checker
-from tradeonce.simulation.process import Injected, Process
+from tradeonce.simulation.process import CURRENT, Injected, Process
 from tradeonce.simulation.promises import Promises
 from tradeonce.simulation.scenario import PRICE, Scenario
 from tradeonce.simulation.timeline import Timeline, true_time
@@ -152,8 +153,17 @@ class _Crashes(logging.Handler):
         self._timeline = timeline
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.exc_info and (error := record.exc_info[1]) and not isinstance(error, Injected):
+        # A worker that has lost the journal reads its successor's rows, and can neither commit nor send.
+        if (process := CURRENT.get(None)) and process.fenced:
+            return
+        if record.exc_info and (error := record.exc_info[1]) and not _follows_from_injection(error):
             self._timeline.fail("crash", f"{record.getMessage()}\n{''.join(traceback.format_exception(error))}")
+
+
+def _follows_from_injection(error: BaseException) -> bool:
+    """A parent is refused a child whose actor crashed. That crash is logged too, and judged by itself."""
+    refused = isinstance(error, Refused) and "its actor crashed" in str(error)
+    return refused or isinstance(error, Injected) or isinstance(error.__cause__, Injected)
 
 
 class _Watchdog(trio.abc.Instrument):
