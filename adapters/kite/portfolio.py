@@ -54,11 +54,13 @@ def _carried(stock: models.Stock, sold: int) -> int:
     settled, used = stock.quantity, stock.used_quantity or 0
     free = settled + (stock.t1_quantity or 0)
     shown = free + (stock.collateral_quantity or 0)
-    if stock.opening_quantity is not None:
+    if (opening := stock.opening_quantity) is not None:
+        # Nor does it say whether the opening quantity counts unsettled and pledged stock.
         for counted in (shown, free, settled):
-            gone = stock.opening_quantity - counted
-            if shown + gone >= used and (gone in (0, used) or (counted == shown and 0 < gone <= sold)):
+            if (gone := opening - counted) in (0, used) and shown + gone >= used:
                 return shown + gone
+        if 0 < opening - shown <= sold:
+            return opening
     return shown + used if used > shown else shown
 
 

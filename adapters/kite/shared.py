@@ -17,7 +17,7 @@ class SharedRead(Generic[T]):
     """An answer is never older than its question: a read that had already left serves nobody who asks later."""
 
     def __init__(self, rest: Rest, path: str, decode: Callable[[bytes], T], what: str) -> None:
-        self._read = lambda: rest.read(self._leave, READ, decode, what)
+        self._rest, self._decode, self._what = rest, decode, what
         self._path = path
         self._lock = anyio.Lock()
         self._left = self._answered = 0
@@ -29,7 +29,7 @@ class SharedRead(Generic[T]):
         async with self._lock:
             if self._answered < wanted:
                 try:
-                    self._answer = await self._read(), time.time()
+                    self._answer = await self._rest.read(self._leave, READ, self._decode, self._what), time.time()
                 except VenueError as error:
                     self._answer = error
                 self._answered = self._left

@@ -65,7 +65,8 @@ class Kite(Venue):
         self._secrets = Secret("key", key), Secret("access_token", access_token)
         self.pacer = Pacer(**LIMITS)
         self._rest = Rest("Kite", root, self.pacer, self._secrets)
-        self._quotes = Rest("Kite's price service", root, Pacer(others=(1, 1)), self._secrets)
+        # One a second leaves no room for the network's jitter.
+        self._quotes = Rest("Kite's price service", root, Pacer(others=(1, 1.1)), self._secrets)
         self._catalogue = Catalogue(self._rest)
         self._reopen()
 

@@ -1,0 +1,180 @@
+"""Lookups, trades, holdings, instruments and pushes."""
+
+import gzip
+import json
+import threading
+from decimal import Decimal
+
+import anyio
+import pytest
+
+from tests.kite.samples import TAG, TEN, error, holding, kite, ok, order, position, ref, routes, trade
+from tests.wire.servers import reply
+from tradeonce.actors.errors import LoginNeeded, Unsupported, VenueError
+from tradeonce.actors.order import first_seen, merge
+from tradeonce.actors.venue import Cue
+from tradeonce.adapters.kite import facts, models, stream
+
+pytestmark = pytest.mark.anyio
+
+LIST = b"""tradingsymbol,name,tick_size,lot_size,segment,exchange
+INFY,"INFOSYS, LTD",0.05,1,NSE,NSE
+SLOW-BE,,0.01,1,NSE,NSE
+NIFTY 50,,0,0,INDICES,NSE
+ONLY,,0.05,1,BSE,BSE
+"""
+
+
+async def test_lookups_share_a_read_but_never_one_that_left_before_they_asked():
+    release, found = threading.Event(), []
+
+    def answer(_):
+        first = len(host.seen) == 1
+        release.wait(60)
+        return ok([] if first else [order()])
+
+    async def look():
+        found.append(await venue.lookup(ref()))
+
+    async with kite(answer) as (venue, host), anyio.create_task_group() as tasks:
+        tasks.start_soon(look)
+        while not host.seen:
+            await anyio.sleep(0.005)
+        for _ in range(20):
+            tasks.start_soon(look)
+        await anyio.wait_all_tasks_blocked()
+        release.set()
+    assert [report and report.broker_id for report in found] == [None] + ["1"] * 20
+    assert len(host.seen) == 2
+
+
+async def test_only_a_whole_book_says_not_found():
+    others = [order(tag="mine"), order(order_id="2", tradingsymbol="TCS")]
+    async with kite(ok(others)) as (venue, host):
+        assert await venue.lookup(ref()) is None
+        for host.answer in (ok(None), ok([{"order_id": "3"}]), error(404, "GeneralException"), reply(200, b"[]")):
+            with pytest.raises(VenueError):
+                await venue.lookup(ref())
+        host.answer = error(403, "TokenException")
+        with pytest.raises(LoginNeeded):
+            await venue.lookup(ref())
+
+
+async def test_a_tag_finds_the_order_that_can_trade_with_its_own_trades():
+    book = [order(order_id="0", status="REJECTED"), order(tag="mktp", tags=["mktp", TAG], filled_quantity=4)]
+    async with kite(routes(orders=ok(book), trades=ok([trade(), trade(order_id="9")]))) as (venue, _):
+        report, activity = await venue.lookup(ref()), await venue.activity(None)
+    assert (report.broker_id, report.state, report.average_price) == ("1", "partially_filled", None)
+    assert report.executions == activity.executions[:1]
+    assert [(one.client_id, one.price, one.at) for one in activity.executions] == [
+        (TAG, Decimal("1500.05"), TEN),
+        (None, Decimal("1500.05"), TEN),
+    ]
+
+
+async def test_a_status_that_is_not_an_end_is_live():
+    statuses = ["PUT ORDER REQ RECEIVED", "CANCEL PENDING", "TRIGGER PENDING", "NEWFANGLED", None, "COMPLETE"]
+    rows = [order(order_id=str(n), status=status) for n, status in enumerate([*statuses, "CANCELLED", "REJECTED"])]
+    async with kite(ok(rows)) as (venue, _):
+        assert [report.broker_id for report in await venue.open_orders()] == list("012345")
+
+
+def test_of_two_changes_in_one_second_the_later_reading_wins():
+    before, after = (
+        facts.report(models.pushed(json.dumps(order(quantity=quantity))), TEN + read)
+        for quantity, read in ((10, 0.1), (6, 0.2))
+    )
+    for one, other in ((before, after), (after, before)):
+        assert merge(merge(first_seen(one, TEN, TAG), one)[0], other)[0].quantity == 6
+    assert TEN <= after.at < TEN + 1
+
+
+SOLD_30 = [position(-30)]
+HOLDINGS = {
+    "settled, unsettled and pledged": ([holding(60, t1_quantity=30, collateral_quantity=10)], [], 100),
+    "bought today": ([holding(60)], [position(5), position(5, exchange="BSE")], 70),
+    "a sale lowers the quantity": ([holding(70, used_quantity=30, opening_quantity=100)], SOLD_30, 70),
+    "a sale leaves the quantity": ([holding(100, used_quantity=30, opening_quantity=100)], SOLD_30, 70),
+    "a sale is not marked used": ([holding(70, opening_quantity=100)], SOLD_30, 70),
+    "a sale between the two reads": ([holding(100, opening_quantity=100)], SOLD_30, 70),
+    "a sale makes no position": ([holding(100, used_quantity=30, opening_quantity=100)], [], 70),
+    "a sale beside a pledge": (
+        [holding(70, used_quantity=30, collateral_quantity=9, opening_quantity=100)],
+        SOLD_30,
+        79,
+    ),
+    "a resting sale is marked used": ([holding(50, used_quantity=50, opening_quantity=100)], SOLD_30, 70),
+    "all is sold": ([holding(0, used_quantity=30)], SOLD_30, 0),
+    "sold and bought back": (
+        [holding(70, used_quantity=30, opening_quantity=100)],
+        [position(0, sell_quantity=30)],
+        100,
+    ),
+    "in both places overnight": ([holding(0, t1_quantity=8)], [position(8, overnight_quantity=8)], 8),
+    "moved to another series": ([holding(60)], [position(5, tradingsymbol="INFY-BE")], 65),
+}
+
+
+async def test_delivered_stock_is_counted_once():
+    async with kite(None) as (venue, host):
+        for name, (holdings, net, quantity) in HOLDINGS.items():
+            trades = ok([trade(transaction_type="SELL", quantity=30)])
+            host.answer = routes(holdings=ok(holdings), positions=ok({"net": net, "day": net}), trades=trades)
+            held = {name: one.quantity for name, one in (await venue.positions()).items()}
+            assert held == ({"INFY": quantity} if quantity else {}), name
+
+
+async def test_each_product_is_a_holding_under_a_symbol_that_trades_it():
+    holdings = [holding(1, mtf={"quantity": 2}), holding(3, tradingsymbol="ONLY"), holding(4, tradingsymbol="SLOW")]
+    net = [position(-5, product="MIS"), position(6, exchange="NFO", tradingsymbol="X", product="NRML")]
+    async with kite(routes(holdings=ok(holdings), positions=ok({"net": net}), NSE=reply(200, LIST))) as (venue, _):
+        shown = {venue.symbols(name)[0]: one.quantity for name, one in (await venue.positions()).items()}
+    assert shown == {"NSE:INFY": 1, "NSE:INFY:MTF": 2, "BSE:ONLY": 3, "NSE:SLOW-BE": 4, "NSE:INFY:MIS": -5, "NFO:X": 6}
+
+
+@pytest.mark.parametrize("body", [LIST, gzip.compress(LIST)], ids=["plain", "gzipped"])
+async def test_an_exchange_is_listed_once_a_day(body, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: now)
+    now = TEN
+    async with kite(reply(200, body)) as (venue, host):
+        found = await venue.instrument("INFY")
+        assert (found.symbol, found.tick, found.lot, found.shortable) == ("NSE:INFY", Decimal("0.05"), 1, True)
+        assert await venue.instrument("NSE:INFY") == found
+        refused = {"infy": "mean NSE:INFY", "NIFTY 50": "not trade", "ONLY": "not trade", "MCX:GOLD": "exchange"}
+        for symbol, words in (refused | {"NSE:INFY:NRML": "product"}).items():
+            with pytest.raises(Unsupported, match=words):
+                await venue.instrument(symbol)
+        assert len(host.seen) == 1
+        now += 23 * 3600
+        await venue.instrument("INFY")
+    assert [seen.target for seen in host.seen] == ["/instruments/NSE"] * 2
+
+
+async def test_prices_answer_in_the_spelling_asked():
+    async with kite(ok({"NSE:INFY": {"last_price": 1500.05}, "NSE:TCS": {"last_price": 0}})) as (venue, host):
+        assert await venue.prices(["INFY:MIS", "NSE:TCS", "NSE:M&M"]) == {"INFY:MIS": Decimal("1500.05")}
+    assert host.seen[0].target == "/quote/ltp?i=NSE%3AINFY&i=NSE%3ATCS&i=NSE%3AM%26M"
+
+
+async def test_the_free_plan_has_no_prices():
+    async with kite(error(403, "PermissionException")) as (venue, _):
+        assert await venue.prices(["NSE:INFY"]) == {}
+
+
+async def test_a_host_without_a_stream_is_not_a_refused_login():
+    async with kite(routes(orders=ok([]), **{"": reply(403)})) as (venue, _):
+        with pytest.raises(VenueError, match="set stream_url") as raised:
+            await venue.stream(print)
+    assert raised.type is VenueError
+
+
+def pushed(**fields):
+    return stream.read(json.dumps({"type": "order", "data": order(**fields)}).encode(), ())
+
+
+def test_a_push_is_a_cue_and_its_totals_are_not_booked():
+    report, cue = pushed(status="COMPLETE", filled_quantity=10, average_price=1500)
+    assert (report.client_id, report.state, report.filled, cue) == (TAG, "acknowledged", 0, Cue("1"))
+    assert pushed(status="CANCELLED", filled_quantity=3) == pushed(tag=None) == (Cue("1"),)
+    assert pushed(quantity="many") == (Cue(),)
+    assert stream.read(b"\x00", ()) == stream.read(b"\x00\x01\x00\x08quotes..", ()) == ()
