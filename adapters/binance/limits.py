@@ -54,10 +54,10 @@ class Limits:
         if due := abs(now - self._observed_at) >= 1:
             self._observed_at = now
         for header, name, capacity, seconds in self._reported:
-            if (text := headers.get(header)) and (used := number(text)) and (due or used > capacity / 2):
-                # Just after a window has turned, the count may still be the last one's.
-                if (elapsed := now % seconds) > min(1, seconds / 10):
-                    self.pacer.observe(name, int(min(max(used, 0), capacity)), seconds - elapsed)
+            used = number(text) if (text := headers.get(header)) else None
+            # Just after a window has turned, the count may still be the last one's.
+            if used and (due or used > capacity / 2) and (elapsed := now % seconds) > min(1, seconds / 10):
+                self.pacer.observe(name, int(min(max(used, 0), capacity)), seconds - elapsed)
 
     def bar_orders(self, seconds: float) -> None:
         """Too many orders is no reason to hold back cancels and reads."""

@@ -65,7 +65,8 @@ class Lists:
             start, settled = places[symbol].next_id if symbol in places else None, self._rest.now() - OVERLAP
             rows = await self._trades(symbol, start)
             old = rows if pair in added else _settled(rows, settled)
-            places[symbol] = Place(pair, old[-1].id + 1 if old else start or 0)
+            first = start if start is not None else rows[0].id if rows else 0
+            places[symbol] = Place(pair, old[-1].id + 1 if old else first)
             wanted = [row for row in rows if start is not None or row.id >= places[symbol].next_id]
             executions += self._executions(wanted, pair, holdings)
         adjustments = await self._openings(added, holdings) if added else []
@@ -115,8 +116,11 @@ class Lists:
 
     async def _order_page(self, symbol: str, **query: int) -> list[models.Order]:
         reply = await self._rest.private("/allOrders", _WEIGHT, symbol=symbol, limit=PAGE, **query)
-        if not query and (is_absent(reply) or code(reply) == BAD_SYMBOL):
+        if not query and code(reply) == BAD_SYMBOL:
             return []
+        if not query and is_absent(reply):
+            # A server without a history remembers only these. A proxy that answers 404 to everything fails here.
+            reply = await self._rest.private("/openOrders", _OPEN_WEIGHT, symbol=symbol)
         return sorted(self._rest.parse(reply, models.orders, "its order history"), key=lambda order: order.order_id)
 
     async def _trades(self, symbol: str, start: int | None) -> list[models.Trade]:

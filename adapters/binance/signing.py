@@ -3,6 +3,7 @@
 import hmac
 from base64 import b64encode
 from collections.abc import Callable
+from contextlib import suppress
 
 from tradeonce.actors.errors import InvalidInput
 from tradeonce.adapters.secrets import Secret
@@ -16,10 +17,9 @@ class Signer:
 
     def __call__(self, payload: str) -> str:
         if (text := self._secret.reveal()) != self._text:
-            try:
+            # A key caught in mid-rotation is skipped. The old one earns another refusal, and with it another read.
+            with suppress(InvalidInput):
                 self._sign, self._text = _method(text), text
-            except InvalidInput:
-                pass  # Probably caught in mid-rotation. The old key earns another refusal, and with it another read.
         return self._sign(payload.encode())
 
 
