@@ -12,7 +12,14 @@ from tradeonce.adapters.wire.redact import hide
 
 HEADERS = {"x-kite-version": "3", "content-type": "application/x-www-form-urlencoded"}
 
-LIMITS = {"orders_a_second": (10, 1), "orders_a_minute": (400, 60), "orders_a_day": (5000, 86400), "others": (10, 1)}
+# A burst that is slow to arrive would otherwise share Kite's second with the next.
+SECOND = 1.15
+LIMITS = {
+    "orders_a_second": (10, SECOND),
+    "orders_a_minute": (400, 60),
+    "orders_a_day": (5000, 86400),
+    "others": (10, SECOND),
+}
 SUBMIT = {"orders_a_second": 1, "orders_a_minute": 1, "orders_a_day": 1}
 # Kite does not say which limit a cancel counts against.
 CANCEL = {"orders_a_second": 1, "orders_a_minute": 1, "others": 1}

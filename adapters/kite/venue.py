@@ -31,7 +31,7 @@ from tradeonce.actors.venue import (
 from tradeonce.adapters.kite import facts, models, names, portfolio, rules, stream, times
 from tradeonce.adapters.kite.catalogue import Catalogue
 from tradeonce.adapters.kite.hosts import hosts
-from tradeonce.adapters.kite.rest import CANCEL, LIMITS, READ, SUBMIT, Rest
+from tradeonce.adapters.kite.rest import CANCEL, LIMITS, READ, SECOND, SUBMIT, Rest
 from tradeonce.adapters.kite.shared import SharedRead
 from tradeonce.adapters.secrets import Secret, Source
 from tradeonce.adapters.wire.client import reading
@@ -65,8 +65,7 @@ class Kite(Venue):
         self._secrets = Secret("key", key), Secret("access_token", access_token)
         self.pacer = Pacer(**LIMITS)
         self._rest = Rest("Kite", root, self.pacer, self._secrets)
-        # One a second leaves no room for the network's jitter.
-        self._quotes = Rest("Kite's price service", root, Pacer(others=(1, 1.1)), self._secrets)
+        self._quotes = Rest("Kite's price service", root, Pacer(others=(1, SECOND)), self._secrets)
         self._catalogue = Catalogue(self._rest)
         self._reopen()
 

@@ -111,7 +111,7 @@ async def test_a_cancel_needs_kites_id_and_does_not_end_the_order():
     assert [(seen.method, seen.target) for seen in host.seen] == [("DELETE", "/orders/regular/1")] * 2
 
 
-@pytest.mark.parametrize(("orders", "wait"), [(8, 0), (9, 1), (321, 60), (4001, 86400)])
+@pytest.mark.parametrize(("orders", "wait"), [(8, 0), (9, 1.15), (321, 60), (4001, 86400)])
 async def test_orders_keep_within_each_limit(orders, wait):
     venue = Kite(key=KEY, access_token=TOKEN, url="http://127.0.0.1:1")
     assert venue.pacer.wait(venue.submit_cost, ORDERS, orders) == wait
