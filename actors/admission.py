@@ -114,6 +114,8 @@ class Admission:
 
     def _open(self, actor: IntentActor, new: Proposal, is_open: bool) -> None:
         engine, progress, terms, now = self._engine, actor.progress, new.intent, new.now
+        if engine.leaving and (new.requeue or progress.parent is None):
+            raise Restarting
         deadline = self._deadline(terms, now, new.requeue)
         cancel_at = None if terms.cancel_after is None else moment(terms.cancel_after, now)
         verdict = engine.external.twin(progress) if new.requeue else None
@@ -187,8 +189,6 @@ class Admission:
     def _refuse_overload(self, terms: Intent, time_left: float) -> None:
         """D5."""
         engine, settings = self._engine, self._engine.settings
-        if engine.leaving:
-            raise Restarting
         if time_left <= 0:
             raise InvalidInput(f"the deadline, {terms.deadline}, has passed")
         queued = engine.gateway.queued

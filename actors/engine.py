@@ -164,6 +164,9 @@ class Engine:
             await syncing.wait()
 
     def _unsettled(self) -> bool:
+        parents = self.parents.live.values()
+        if parents and (not self.journal.idle or any(parent.busy for parent in parents)):
+            return True
         return any(
             order.cancelling if order.state in WORKING else order.state in LIVE and not order.unresolved
             for actor in self.directory.live.values()

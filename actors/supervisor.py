@@ -147,6 +147,9 @@ class Supervisor:
         if self.leaving and engine.failure is None:
             after = max(engine.journal.committed_seq - _FEED_TAIL, 0)
             self.last_entries = await self.wiring.store.entries(after, _FEED_TAIL) if self.followers else []
+        if self.leaving and engine.parents.live:
+            keys = ", ".join(map(repr, list(engine.parents.live)[:10]))
+            log.warning("these will make no more orders, exits included, until this journal is opened again: %s", keys)
         self.unknown = [
             actor.durable.status()
             for actor in engine.directory.live.values()

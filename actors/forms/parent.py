@@ -54,6 +54,8 @@ class Parent:
         self.children: dict[str, Progress] = {}
         self.changed = Signal()
         self.scope = anyio.CancelScope()
+        self.busy = True
+        """Whether it has something to do now, which a drain waits for."""
         self._summary_due = False
 
     @property
@@ -78,6 +80,7 @@ class Parent:
 
     def hear(self, child: Progress) -> None:
         self.children[child.intent.key] = child
+        self.busy = True
         self.changed.wake()
         if not self._summary_due:
             # A basket's row is large, so it follows its legs at intervals.
@@ -86,8 +89,10 @@ class Parent:
 
     async def pause(self, seconds: float = math.inf) -> None:
         """Until a child changes, or that long."""
+        self.busy = False
         with anyio.move_on_after(max(seconds, 0.001)):
             await self.changed.wait()
+        self.busy = True
 
     async def settled(self) -> None:
         while any(child.live for child in reversed(self.children.values())):

@@ -77,7 +77,7 @@ class Parents:
 
     def admit(self, plan: Plan, holding: str, above: Parent | None) -> IntentActor:
         engine, form, now = self._engine, plan.form, self._engine.now()
-        if engine.leaving:
+        if engine.leaving and above is None:
             raise Restarting
         if len(engine.directory.live) >= engine.settings.max_live and not (above or isinstance(form, Flatten)):
             raise Overloaded(f"{engine.settings.max_live} intents are live, which is max_live")

@@ -36,7 +36,9 @@ async def work(parent: Parent, twap: Twap) -> Verdict:
                 return ending_of(last)
             if len(children) < len(sizes):
                 began = max((order.sent_at or last.created_at for order in last.orders), default=last.created_at)
-                await anyio.sleep(min(max(began + interval - parent.engine.now(), 0), interval))
+                due = anyio.current_time() + min(began + interval - parent.engine.now(), interval)
+                while (wait := due - anyio.current_time()) > 0:
+                    await parent.pause(wait)
         if not parent.live and (verdict := await parent.start(next_slice)):
             return verdict
 

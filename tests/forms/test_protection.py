@@ -162,3 +162,11 @@ async def test_a_trailing_stop_is_used_where_the_venue_has_one(autojump_clock, f
 async def test_a_bracket_that_makes_no_sense_is_refused(terms):
     with pytest.raises(InvalidInput):
         bracket(**terms)
+
+
+async def test_leaving_straight_after_submitting_still_places_the_protection(autojump_clock, features):
+    rig = Rig()
+    async with rig.running() as rt:
+        await rt.submit(bracket())
+    assert (rig.broker.positions, stopped(rig)) == ({"AAA": 10}, 10)
+    assert trio.current_time() < 2
