@@ -111,7 +111,10 @@ class _Table:
     def looks_like_a_row(self, cells: list[str]) -> bool:
         given = self._given(cells)
         amount = given.get("quantity") or given.get("weight") or ""
-        return bool(re.fullmatch(r"[^\s]*[^\s:]", given.get("symbol", "")) and re.fullmatch(r"-?[0-9.,]+%?", amount))
+        named = given.get("side", "").lower() in ("buy", "sell") or re.fullmatch(
+            "[^a-z ]*[A-Z]", given.get("symbol", "")
+        )
+        return bool(named and re.fullmatch(r"-?[0-9.,]+%?", amount))
 
     def read(self, number: int, cells: list[str]) -> Row:
         self._check_shape(number, cells)
@@ -136,7 +139,7 @@ class _Table:
         try:
             return Row(number, kind(**fields))
         except InvalidInput as error:
-            name = next((word for word in str(error).split() if word in given), None)
+            name = next((word for word in str(error).split() if word in given), "")
             raise InvalidInput(f"row {number}{f', column {name}' if name else ''}: {error}") from None
 
     def _given(self, cells: list[str]) -> dict[str, str]:

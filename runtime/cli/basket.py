@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from tradeonce.actors.errors import InvalidInput
 from tradeonce.cli.orders import Deadline, Previewing, Run, Strategy, preview
-from tradeonce.cli.session import Session, command, exit_for, is_resting
+from tradeonce.cli.session import Exit, Session, command, exit_for, is_resting
 
 if TYPE_CHECKING:
     from tradeonce.actors.progress import Status
@@ -31,7 +31,7 @@ async def basket(
     wait: Annotated[
         float | None, Option(min=0, metavar="SECONDS", help="By default, until every leg has ended, rests or is stuck.")
     ] = None,
-) -> int | None:
+) -> int:
     """Trade a file of orders or targets under one key, sales first. One bad row sends nothing."""
     from tradeonce.basket_file import LARGEST_FILE, basket_of, read_rows
     from tradeonce.spreadsheet import MARKS
@@ -47,7 +47,8 @@ async def basket(
     except InvalidInput as error:
         raise InvalidInput(f"{file} was refused, and nothing was sent:\n{error}") from None
     if check:
-        return _show_rows(session, rows)
+        _show_rows(session, rows)
+        return Exit.DONE
     if previewing:
         return await preview(session, form)
     async with session.client() as rt:

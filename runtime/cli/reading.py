@@ -135,8 +135,8 @@ async def explain(session: Session, key: Key) -> None:
     async with await session.holding(key) as rt:
         found, events = await rt.status(key), await rt.history(key)
         family = [found]
-        for one in family:
-            for child in await rt.children(one.key) if one.form else ():
+        for member in family:
+            for child in await rt.children(member.key) if member.form else ():
                 family.append(child)
                 events += await rt.history(child.key)
         story = tell(found, events, (await rt.health()).alerts, family[1:])

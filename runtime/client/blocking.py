@@ -1,12 +1,16 @@
 """The same calls without `await`, for scripts, cron jobs and notebooks. Any thread may make them."""
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from tradeonce.actors.limits import Limits
 from tradeonce.actors.progress import Status
 from tradeonce.actors.records import Entry, Event
-from tradeonce.client.portal import Portal, around, blocking
+from tradeonce.actors.store import Store
+from tradeonce.actors.venue import Venue
+from tradeonce.adapters.secrets import Source
+from tradeonce.client.portal import Portal, blocking
 from tradeonce.client.remote import Client
 from tradeonce.embedded import Runtime
 
@@ -50,7 +54,16 @@ class _Calls(Portal[_Inner]):
 class BlockingClient(_Calls[Client]):
     """Use it as `with BlockingClient(url, token=...) as rt`. It takes what `Client` takes."""
 
-    __init__ = around(Client)
+    def __init__(
+        self,
+        url: str | Sequence[str] | None = None,
+        *,
+        token: Source | None = None,
+        account: str | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(Client(url, token=token, account=account, **settings))
+
     submit = blocking(Client.submit)
     preview = blocking(Client.preview)
     flatten = blocking(Client.flatten)
@@ -63,7 +76,11 @@ class BlockingRuntime(_Calls[Runtime]):
     The actors run on their own thread, so orders are followed while the caller sleeps or computes.
     """
 
-    __init__ = around(Runtime)
+    def __init__(
+        self, journal: str | os.PathLike[str] | Store, venue: Venue, *, limits: Limits | None = None, **settings: Any
+    ) -> None:
+        super().__init__(Runtime(journal, venue, limits=limits, **settings))
+
     submit = blocking(Runtime.submit)
     preview = blocking(Runtime.preview)
     flatten = blocking(Runtime.flatten)

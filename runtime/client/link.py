@@ -30,7 +30,7 @@ BROKEN = (
 
 _LONGEST_PAUSE = 0.5
 # Each of these can also come from a daemon that stopped, or lost the lead, in the middle of the call.
-_PASSING = ("standby", "not_running", "journal_error", "journal_in_use")
+_PASSING = ("standby", "not_running", "journal_error", "journal_in_use", "journal_unreachable")
 # These would be the answer to an earlier copy of the request too. No other error says what became of one.
 _SETTLING = (InvalidInput, KeyConflict, UnknownKey, Refused)
 
@@ -111,7 +111,7 @@ class Link:
     def headers(self) -> pyqwest.Headers:
         if (token := self._token.reveal()) != self._headers[0]:
             fields = {"authorization": f"Bearer {token}", "content-type": "application/json"}
-            self._headers = token, pyqwest.Headers(fields)
+            self._headers = token, pyqwest.Headers(fields.items())
         return self._headers[1]
 
     async def ask(

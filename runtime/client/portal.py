@@ -68,16 +68,7 @@ def blocking(
 
     @functools.wraps(method)
     def call(self: Portal[Any], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return self._run(lambda: getattr(self._inner, method.__name__)(*args, **kwargs))
+        bound: Callable[_P, Awaitable[_T]] = getattr(self._inner, method.__name__)
+        return self._run(lambda: bound(*args, **kwargs))
 
     return call
-
-
-def around(kind: Callable[_P, AbstractAsyncContextManager[Any, None]]) -> Callable[Concatenate[Portal[Any], _P], None]:
-    """An `__init__` that takes what `kind` takes, and makes the inner object from it."""
-
-    @functools.wraps(kind.__init__)  # type: ignore[misc]
-    def init(self: Portal[Any], /, *args: _P.args, **kwargs: _P.kwargs) -> None:
-        Portal.__init__(self, kind(*args, **kwargs))
-
-    return init
