@@ -52,6 +52,11 @@ class Admission:
         self._engine = engine
         self._preparing: set[IntentActor] = set()
         self._gathering = 0
+        self._traded_as = engine.journal.facts("traded_as:", tuple[str, ...])
+
+    def symbols(self, holding: str) -> tuple[str, ...]:
+        """The venue's symbols for a holding, and any other spelling that an intent has used for it."""
+        return tuple(dict.fromkeys((*self._engine.venue.symbols(holding), *self._traded_as.get(holding, ()))))
 
     def admit(
         self, intent: Intent, caller: Caller | None, gathered: Gathered | None, parent: str | None = None
@@ -77,6 +82,10 @@ class Admission:
         new = Proposal(intent, instrument, rules, intent.quantity, now, market.fresh_price, market.priced_as, caller)
         self._open(actor, new, is_open)
         engine.directory.admitted(number, intent.key)
+        holding, listing = instrument.holding, engine.venue.listing(intent)
+        if actor.progress.orders and listing not in self.symbols(holding):
+            self._traded_as[holding] = (*self._traded_as.get(holding, ()), listing)
+            engine.journal.set(f"traded_as:{holding}", self._traded_as[holding])
         return actor
 
     def requeue(self, actor: IntentActor, caller: Caller | None, gathered: Gathered) -> None:

@@ -49,7 +49,7 @@ class Book(Struct, frozen=True):
 
 
 def read_book(engine: Engine) -> Book:
-    risk, passes, symbols, now = engine.risk, engine.reconciler.passes, engine.venue.symbols, engine.now()
+    risk, passes, symbols, now = engine.risk, engine.reconciler.passes, engine.admission.symbols, engine.now()
     holdings, restrictions = {}, {}
     for name, exposure in risk.account.items():
         theirs = None if passes.as_of is None else passes.theirs.get(name, ZERO)

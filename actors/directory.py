@@ -117,11 +117,14 @@ class Directory:
                 self._by_broker_id.pop(order.broker_id, None)
 
     def owner(self, news: Report | Execution) -> IntentActor | None:
-        return (
-            self._by_broker_id.get(news.broker_id)
-            or (self._by_client_id.get(news.client_id) if news.client_id else None)
-            or (self._by_broker_id.get(news.replaces) if isinstance(news, Report) and news.replaces else None)
-        )
+        if actor := self._by_broker_id.get(news.broker_id):
+            return actor
+        if news.client_id and (actor := self._by_client_id.get(news.client_id)):
+            # Where an ID is only a label, a person can copy it onto quite another trade.
+            progress = actor.progress
+            alike = progress.holding == news.holding or progress.intent.symbol == news.symbol
+            return actor if alike and progress.intent.side == news.side else None
+        return self._by_broker_id.get(news.replaces) if isinstance(news, Report) and news.replaces else None
 
     def route(self, news: Fact) -> None:
         if not isinstance(news, Adjustment) and (actor := self.owner(news)):

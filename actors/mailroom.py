@@ -77,7 +77,7 @@ class Mailroom:
         self._busy = True
         try:
             return self._context.run(turn, *args)
-        except TradeonceError:
+        except (TradeonceError, Restarting):
             raise
         except BaseException as error:
             self._crash(error)

@@ -170,7 +170,7 @@ class Passes:
     def _long_gone(self, broker_id: str, made_at: float) -> bool:
         venue, now = self._engine.venue, anyio.current_time()
         since = self._missing.setdefault(broker_id, now)
-        return now - since >= max(_GONE_AFTER, 3 * venue.lag) or not venue.remembers(made_at, self._engine.now())
+        return now - since >= max(_GONE_AFTER, 3 * venue.lag) or self._engine.now() >= venue.forgets_at(made_at)
 
     async def _read_positions(self) -> tuple[Gaps, dict[str, Mark], dict[str, Held]]:
         risk = self._engine.risk
@@ -285,7 +285,7 @@ class Passes:
             order, holding = actor.progress.orders[index], actor.progress.holding
             sent_at = order.sent_at or order.created_at
             clean = holding in equal and not engine.external.unidentified(holding)
-            if after and clean and order.broker_id is None and engine.venue.remembers(sent_at, now):
+            if after and clean and order.broker_id is None and now < engine.venue.forgets_at(sent_at):
                 self._absent.add(order.name)
                 if order.name in earlier and now >= sent_at + after and not order.resend:
                     reason = f"complete reconciliations found no trace of it in {after:g} s"

@@ -13,6 +13,7 @@ from tradeonce.actors.errors import JournalError, LoginNeeded, VenueError
 from tradeonce.actors.gateway import failure
 from tradeonce.actors.mailroom import Signal
 from tradeonce.actors.passes import Gaps, Passes
+from tradeonce.actors.watch import alert_before_forgotten
 
 if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
@@ -142,6 +143,7 @@ class Reconciler:
                 engine.mailroom.post(self._failed, VenueError(failure(error)), full)
             else:
                 engine.mailroom.post(self._succeeded, full, gaps if for_sale else None, problem)
+            engine.mailroom.post(alert_before_forgotten, engine)
             await anyio.lowlevel.checkpoint()
 
     async def _read(self, full: bool, for_sale: bool) -> tuple[Gaps, str | None]:

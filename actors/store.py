@@ -82,6 +82,8 @@ class Store(ABC):
 
     needs_gil = False
     """Whether a commit runs on a thread, which cannot start while the event loop is busy."""
+    may_be_behind = False
+    """Set by `open` if this may be an older copy of the journal, which lacks orders that were sent."""
 
     @abstractmethod
     async def open(self) -> None:

@@ -91,6 +91,10 @@ class Supervisor:
                 stack.push_async_callback(self.wiring.store.close)
                 await self.wiring.store.open()
                 watchers.start_soon(self._watch_store)
+                if self.wiring.store.may_be_behind:
+                    # R5: the first pass looks for the orders that a copy lacks, and must be able to see them.
+                    log.warning("the journal was restored or moved, so it waits for the broker's reads to catch up")
+                    await anyio.sleep(self.wiring.venue.lag)
                 await stack.enter_async_context(self.wiring.venue.opened())
                 try:
                     await self._supervise()

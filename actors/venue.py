@@ -5,6 +5,7 @@ Times are Unix seconds. A `broker_id` is unique in the whole account, so an adap
 symbol puts the symbol in it. A `holding` is what an order moves; two symbols may share one.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -200,9 +201,13 @@ class Venue(ABC):
         """The symbols under which the book shows a holding. The first is used to price it."""
         return (holding,)
 
-    def remembers(self, sent_at: float, now: float) -> bool:
-        """Whether an order sent then would still show in the venue's book."""
-        return True
+    def spellings(self, holding: str) -> Sequence[str]:
+        """Every name under which a limit on the holding may have been set."""
+        return self.symbols(holding)
+
+    def forgets_at(self, sent_at: float) -> float:
+        """The earliest time at which an order sent then may have left the venue's book."""
+        return math.inf
 
     @abstractmethod
     def check(self, intent: Intent, instrument: Instrument) -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
 
 FAILED = (REJECTED, NOT_PLACED, EXPIRED)
+_LAST_CALL = 3 * 3600.0
 
 
 def alert_on_move(engine: Engine, progress: Progress, before: Order, after: Order) -> None:
@@ -22,6 +23,21 @@ def alert_on_move(engine: Engine, progress: Progress, before: Order, after: Orde
         _unresolved(engine, progress, after)
     if after.state in FAILED and after.state is not before.state:
         _failed(engine, progress, after)
+
+
+def alert_before_forgotten(engine: Engine) -> None:
+    """Escalate each unresolved order while a person can still find it in the broker's book."""
+    for alert in [alert for alert in engine.alerts.active.values() if alert.code == "unresolved"]:
+        actor = engine.directory.live.get(alert.key or "")
+        for order in actor.progress.orders if actor else ():
+            left = engine.venue.forgets_at(order.sent_at or order.created_at) - engine.now()
+            if order.unresolved and 0 < left <= _LAST_CALL:
+                text = (
+                    f"order {order.name} of {alert.key!r} is still unresolved, and in {left / 60:.0f} minutes the "
+                    "broker may clear its order book, after which no lookup can show what became of it"
+                )
+                about = {"key": alert.key, "symbol": alert.symbol, "client_id": order.name}
+                engine.alerts.raise_("book_closing", order.name, text, alert.action, **about)
 
 
 def alert_on_flag(engine: Engine, progress: Progress, flag: Flagged) -> None:
@@ -37,7 +53,8 @@ def alert_on_flag(engine: Engine, progress: Progress, flag: Flagged) -> None:
 def _unresolved(engine: Engine, progress: Progress, order: Order) -> None:
     terms = progress.terms
     if not order.unresolved:
-        engine.alerts.clear("unresolved", order.name, f"order {order.name} of {terms.key!r} is {order.state}")
+        for code in ("unresolved", "book_closing"):
+            engine.alerts.clear(code, order.name, f"order {order.name} of {terms.key!r} is {order.state}")
         return
     worst = engine.risk.exposure(progress.holding).worst(terms.side)
     text = (

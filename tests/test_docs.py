@@ -15,7 +15,7 @@ from tradeonce.actors.book import Holding
 from tradeonce.actors.controls import Health
 from tradeonce.actors.records import Record
 from tradeonce.actors.settings import Settings
-from tradeonce.adapters.stores.sql import FORMAT
+from tradeonce.adapters.stores.schema import FORMAT
 from tradeonce.adapters.stores.sqlite import SCHEMA
 
 ROOT = Path(__file__).parent.parent

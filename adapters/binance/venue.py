@@ -78,8 +78,8 @@ class Binance(Venue):
     def symbols(self, holding: str) -> Sequence[str]:
         return self._pairs.symbols(holding)
 
-    def remembers(self, sent_at: float, now: float) -> bool:
-        return now - sent_at < MEMORY
+    def forgets_at(self, sent_at: float) -> float:
+        return sent_at + MEMORY
 
     def check(self, intent: Intent, instrument: Instrument) -> None:
         rules.check(intent, self._pairs.rules[instrument.symbol])

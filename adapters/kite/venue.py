@@ -98,9 +98,6 @@ class Kite(Venue):
         # Kite does not say when in the night it clears the book.
         return times.next_midnight(sent_at)
 
-    def remembers(self, sent_at: float, now: float) -> bool:
-        return now < self.forgets_at(sent_at)
-
     def check(self, intent: Intent, instrument: Instrument) -> None:
         rules.check(intent)
 

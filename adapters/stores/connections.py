@@ -30,7 +30,10 @@ async def connect(uri: str, timeout: float) -> Connection:
     connection: Connection
     with anyio.CancelScope(shield=True):
         if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
-            connection = _OnAiosqlite(await aiosqlite.connect(uri, timeout=timeout, **_OPTIONS))
+            opening = aiosqlite.connect(uri, timeout=timeout, **_OPTIONS)
+            # Otherwise a program that ends without closing its runtime waits for this thread for ever.
+            opening._thread.daemon = True
+            connection = _OnAiosqlite(await opening)
         else:
             raw = await anyio.to_thread.run_sync(lambda: sqlite3.connect(uri, timeout=timeout, **_OPTIONS))
             connection = _OnWorkerThread(raw)

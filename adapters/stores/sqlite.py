@@ -17,7 +17,9 @@ from typing import Self
 import anyio
 
 from tradeonce.actors.errors import JournalError, JournalInUse
+from tradeonce.actors.store import Batch
 from tradeonce.adapters.stores.connections import Connection, connect
+from tradeonce.adapters.stores.mark import Mark
 from tradeonce.adapters.stores.schema import FORMAT, TABLES, definitions
 from tradeonce.adapters.stores.sql import Row, SqlStore, Tables
 
@@ -62,12 +64,14 @@ class SqliteStore(SqlStore):
         self._connections: dict[str, Connection] = {}
         self._epoch = 0
         self._inode = 0
+        self._mark: Mark | None = None
         self._under_way: Callable[[], None] | None = None
 
     def __str__(self) -> str:
         return str(self.path)
 
     async def acquire(self) -> None:
+        existed = self.path.exists()
         try:
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
         except FileExistsError:
@@ -80,6 +84,7 @@ class SqliteStore(SqlStore):
             await self._lock()
             writer = self._connections["writer"] = await connect(self.path.as_uri(), 5)
             is_new = await self._identify(writer)
+            await self._read_mark(writer, is_new, existed)
             for name, value in _DURABLE.items():
                 await writer.run(f"PRAGMA {name} = {value}")
                 if (await writer.run(f"PRAGMA {name}"))[0][0] != value:
@@ -116,6 +121,17 @@ class SqliteStore(SqlStore):
         self.check_format(version)
         return False
 
+    async def _read_mark(self, writer: Connection, is_new: bool, existed: bool) -> None:
+        with self._failing("opened"):
+            mark = self._mark = Mark(self.path)
+            if is_new and existed and mark.seq:
+                advice = "restore it from a backup, or delete it to start afresh with every key forgotten"
+                raise JournalError(f"the journal {self.path} is empty, but held {mark.seq} records; {advice}")
+            if is_new:
+                mark.set(self._inode, 0)
+            last = not is_new and (await writer.run("SELECT max(seq) FROM records"))[0][0]
+            self.may_be_behind = not is_new and (mark.inode != self._inode or mark.seq > (last or 0))
+
     async def _become_writer(self, writer: Connection, is_new: bool) -> None:
         self._turn = anyio.Lock(fast_acquire=True)
         await writer.run("BEGIN IMMEDIATE")
@@ -132,9 +148,26 @@ class SqliteStore(SqlStore):
             await writer.run(f"CREATE TEMP TRIGGER IF NOT EXISTS write_{table} {when} BEGIN {write}; END")
 
     async def close(self) -> None:
+        if self._mark is not None:
+            self._mark.close()
+            self._mark = None
         with anyio.CancelScope(shield=True):
             while self._connections:
                 await self._connections.popitem()[1].close()
+
+    async def commit(self, batch: Batch) -> None:
+        await super().commit(batch)
+        if self._mark is not None and batch.entries:
+            with self._failing("written"):
+                self._check_in_place()
+                self._mark.set(self._inode, batch.entries[-1].seq)
+
+    def _check_in_place(self) -> None:
+        """SQLite would go on writing to a file that nobody can open again."""
+        with suppress(FileNotFoundError):
+            if os.stat(self.path).st_ino == self._inode:
+                return
+        raise JournalError(f"the journal {self.path} was deleted or replaced while in use")
 
     async def write(self, tables: Tables, under_way: Callable[[], None] | None = None) -> None:
         values: list[object] = []
@@ -166,9 +199,7 @@ class SqliteStore(SqlStore):
             raise self._explain(error, "read") from None
 
     async def free_bytes(self) -> int | None:
-        # SQLite would go on writing to a file that nobody can open again.
-        if not self.path.exists() or self.path.stat().st_ino != self._inode:
-            raise JournalError(f"the journal {self.path} was deleted or replaced while in use")
+        self._check_in_place()
         return shutil.disk_usage(self.path.parent).free
 
     async def exists(self) -> bool:

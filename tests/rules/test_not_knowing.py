@@ -188,8 +188,8 @@ async def test_u4_absence_is_presumed_only_after_the_time_set(autojump_clock):
 @pytest.mark.parametrize("doubt", ["positions_differ", "reads_fail", "book_forgets"])
 async def test_u4_absence_is_not_presumed_in_doubt(autojump_clock, doubt):
     class Forgetful(Paper):
-        def remembers(self, *_):
-            return False
+        def forgets_at(self, sent_at):
+            return sent_at
 
     rig = Rig()
     async with rig.running(

@@ -1,5 +1,7 @@
 """R1 to R3 and R6: when the broker's book is read, and what other people's orders mean."""
 
+from decimal import Decimal
+
 import pytest
 import trio
 
@@ -354,3 +356,14 @@ async def test_r6_the_book_shows_no_attempts_or_failures_and_counts_fills_the_br
         await settle(rt, buy("k", 50))
         await rt.reconcile()
         assert (await rt.book()).positions == {"AAA": 50}
+
+
+@pytest.mark.trio
+async def test_r2_our_id_on_another_trade_is_not_booked_to_our_intent(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        [order] = (await settle(rt, buy("k"))).orders
+        rig.broker.accept(order.client_id, "BBB", "buy", Decimal(7), None, None, "day", False)
+        await trio.sleep(1)
+        assert (await rt.status("k")).filled == 10
+        assert (await rt.book()).positions == rig.broker.positions == {"AAA": 10, "BBB": 7}
