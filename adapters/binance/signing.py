@@ -4,6 +4,7 @@ import hmac
 from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from tradeonce.actors.errors import InvalidInput
 from tradeonce.adapters.secrets import Secret
@@ -27,8 +28,7 @@ def _method(secret: str) -> Callable[[bytes], str]:
     if "-----" not in secret:
         if not (secret.isascii() and secret.isprintable()):
             raise InvalidInput("secret must be one line of printable ASCII, or a private key in PEM form")
-        shared = secret.encode()
-        return lambda payload: hmac.digest(shared, payload, "sha256").hex()
+        return partial(_keyed_hash, hmac.new(secret.encode(), digestmod="sha256"))
 
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import hashes, serialization
@@ -43,3 +43,9 @@ def _method(secret: str) -> Callable[[bytes], str]:
     if isinstance(key, rsa.RSAPrivateKey):
         return lambda payload: b64encode(key.sign(payload, padding.PKCS1v15(), hashes.SHA256())).decode()
     raise InvalidInput("secret is a private key of a kind that Binance does not take; use Ed25519 or RSA")
+
+
+def _keyed_hash(keyed: hmac.HMAC, payload: bytes) -> str:
+    digest = keyed.copy()
+    digest.update(payload)
+    return digest.hexdigest()

@@ -22,7 +22,7 @@ LOGIN_TIMEOUT = 10.0
 LIFETIME = 23.5 * 3600
 
 _WEIGHT = 4
-_DESCRIBE_WITHIN = 2.0
+_DESCRIBE_WITHIN = 10.0
 _ENDINGS = ("serverShutdown", "eventStreamTerminated")
 
 

@@ -2,13 +2,16 @@
 
 import json
 import time
+from base64 import b64decode
 from contextlib import asynccontextmanager
 from decimal import Decimal
 
 import anyio
 import pytest
 from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.hashes import SHA256
 
 from tests.binance.desk import KEY, PRICES, SECRET, buy, place, requests, ticket
 from tests.wire.servers import until, websocket
@@ -72,6 +75,15 @@ def test_a_known_hmac_signature():
     )
     expected = "614a440bc0f63b10de71bf6ea2b3df3fb7631e34907d9f26269028f997f1f444"
     assert Signer(Secret("secret", "example-secret"))(payload) == expected
+
+
+def test_an_rsa_key_is_read_again_after_a_refusal():
+    key, texts = rsa.generate_private_key(65537, 2048), ["old-secret"]
+    secret = Secret("secret", lambda: texts[-1], multiline=True)
+    sign = Signer(secret)
+    texts.append(key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()).decode())
+    secret.expire()
+    assert b64decode(sign("a=1")) == key.sign(b"a=1", padding.PKCS1v15(), SHA256())
 
 
 async def test_ed25519_signs_orders_reads_and_the_stream_in_a_symbol_that_is_not_ascii():

@@ -107,13 +107,19 @@ async def test_the_fee_comes_out_of_the_asset_bought_and_leaves_dust(server, run
 
 
 async def test_clock_drift_blocks_neither_a_cancel_nor_an_order(server, runtime, drift):
-    async with runtime(reconcile_every=600) as rt:
+    def jump(request):
+        """Just as the request arrives, so that no read can notice first."""
+        if request.kind in ahead_of:
+            ahead_of.remove(request.kind)
+            drift.seconds += 7
+
+    ahead_of = {"cancel", "submit"}
+    async with runtime() as rt:
         await rests(rt, buy("rests", limit_price=90))
-        await rt.reconcile()
-        drift.seconds += 7
+        with server.locked() as broker:
+            broker.on_request = jump
         await rt.cancel("rests")
         assert (await rt.wait("rests", timeout=PATIENCE)).state == "cancelled"
-        drift.seconds += 7
         assert (await trade(rt, buy("late"))).state == "filled"
     assert [request.refusal for request in requests(server, "cancel")] == ["bad_time", None]
     _, refused, taken = requests(server, "submit")
@@ -145,7 +151,7 @@ async def test_pairs_share_assets(server, runtime):
 
 async def test_deposits_and_trades_in_other_symbols_are_no_breaks(server, runtime):
     async with runtime(["BTCUSDT"]) as rt:
-        await rt.reconcile()
+        await servers.until(lambda: server.dialect.broker.listeners)
         with server.locked() as broker:
             broker.transfer("BTC", 5)
             broker.transfer("BNB", 3)
@@ -168,7 +174,10 @@ async def test_symbols_may_be_added_and_taken_out(server, runtime):
         with server.locked() as broker:
             broker.fill(resting)
         assert (await settled(rt)).positions == amounts(BTCUSDT="1.998", ETHUSDT="13.986")
+        await rests(rt, buy("left", limit_price=90))
     async with runtime(["ETHUSDT"]) as rt:
+        await rt.cancel("left")
+        assert (await rt.wait("left", timeout=PATIENCE)).state == "cancelled"
         assert (await settled(rt)).positions == amounts(BTCUSDT="1.998", ETHUSDT="13.986")
 
 

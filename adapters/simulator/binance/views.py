@@ -145,6 +145,7 @@ class Views:
     def event(self, event: Event) -> Json:
         order, trade = event.order, event.trade
         status, fill = self.status(order), self.fill(trade) if trade else {}
+        value = _value(trade) if trade else ZERO
         what = {"new": "NEW", "trade": "TRADE", "edited": "REPLACED"}.get(event.kind, status)
         return {
             "e": "executionReport", "E": millis(self.broker.clock.time), "s": order.symbol,
@@ -153,7 +154,7 @@ class Views:
             "S": order.side.upper(), "o": kind(order), "f": _time_in_force(order), "q": text(order.quantity),
             "p": text(order.limit_price), "P": text(order.stop_price), "x": what, "X": status, "r": "NONE",
             "i": self.number(order.id), "I": self._next_event(), "t": fill.get("tradeId", -1),
-            "l": fill.get("qty", text(ZERO)), "L": fill.get("price", text(ZERO)), "Y": text(trade and _value(trade)),
+            "l": fill.get("qty", text(ZERO)), "L": fill.get("price", text(ZERO)), "Y": text(value),
             "n": fill.get("commission", "0"), "N": fill.get("commissionAsset"), "m": False,
             "z": text(order.filled), "Z": text(order.value),
             "T": millis(order.updated_at), "O": millis(order.created_at),
