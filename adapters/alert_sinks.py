@@ -1,9 +1,11 @@
 """Webhooks that alerts are sent to: plain JSON, Slack and Telegram."""
 
 import html
+import re
 
 import httpx
 import msgspec
+from msgspec.structs import replace
 
 from tradeonce.actors.errors import InvalidInput, TradeonceError
 from tradeonce.actors.records import Alert, AllClear
@@ -12,6 +14,7 @@ from tradeonce.adapters.secrets import Secret
 from tradeonce.adapters.wire.transport import Transport
 
 KINDS = ("json", "slack", "telegram")
+_COMMAND = re.compile(r"`tradeonce (?!doctor)[a-z-]+")
 _TIMEOUT = 10.0
 _LONGEST = 2900  # Slack takes 3,000 characters in a block, and Telegram 4,096.
 
@@ -36,6 +39,10 @@ class Webhook:
             raise InvalidInput("url must be an address such as https://host/path, without a user name")
 
     def body(self, account: str, notice: Alert | AllClear) -> dict[str, object]:
+        if isinstance(notice, Alert):
+            notice = replace(
+                notice, action=_COMMAND.sub(lambda found: f"{found[0]} --account {account}", notice.action)
+            )
         if self._kind == "json":
             return {"account": account, **msgspec.to_builtins(notice)}
         text = words(account, notice)[:_LONGEST]

@@ -39,7 +39,9 @@ def serve(
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 8192 if hard < 0 else min(hard, 8192)), hard))
     daemon = Daemon(config, listen)
+    # An order makes many short-lived objects and few cycles.
     gc.freeze()
+    gc.set_threshold(20_000)
     anyio.run(daemon.run, announce, backend_options={"use_uvloop": True})
 
 

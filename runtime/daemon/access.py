@@ -49,8 +49,8 @@ class Token(Struct, frozen=True):
             raise InvalidInput("an agent needs a daily budget, such as budget = { orders = 20, notional = 5000 }")
         if strategy is not None and role in ("reader", "operator"):
             raise InvalidInput(f"only a trader or an agent can be tied to a strategy, and this is a {role}")
-        tied = role in ("trader", "agent") and not accounts is strategy is budget is run_budget is None
-        caller, digest = Caller(name, budget, run_budget), _digest(value.encode())
+        tied = role in ("trader", "agent") and any(tie is not None for tie in (accounts, strategy, budget, run_budget))
+        caller, digest = Caller(name, budget, run_budget, confined=tied), _digest(value.encode())
         return Token(name, role, digest, accounts, tag("strategy", strategy), caller, name if tied else None)
 
     def may_use(self, account: str) -> bool:

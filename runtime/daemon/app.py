@@ -36,6 +36,7 @@ log = logging.getLogger("tradeonce")
 
 _JSON, _PROBLEM = "application/json", "application/problem+json"
 _PATH = re.compile(r"/v1/accounts/([^/]+)/[^/]+(?:/(.+))?")
+_SUBMIT = re.compile(r"/v1/accounts/[^/]+/intents/.")
 _ALWAYS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 _WITH_STATUS = {401: [(b"www-authenticate", b"Bearer")], 429: [(b"retry-after", b"1")], 503: [(b"retry-after", b"1")]}
 _encode = msgspec.json.Encoder().encode
@@ -97,10 +98,13 @@ def make_app(site: Site) -> ASGIApp:
         exception_handlers={HTTPException: _unrouted},
     )
 
+    submit = _responder(site, partial(_call, ROUTES["submit"]))
+
     async def app(scope: Any, receive: Any, send: Any) -> None:
         # Routed undecoded, so that a key's slashes and dots are not taken for the path's own.
         scope["path"] = scope["raw_path"].decode("latin-1")
-        await router(scope, receive, send)
+        # The router would be a fifth of an order's whole cost.
+        await (submit if scope["method"] == "PUT" and _SUBMIT.match(scope["path"]) else router)(scope, receive, send)
 
     return app
 
@@ -110,7 +114,7 @@ def _pages() -> list[Any]:
     return []
 
 
-def _handler(site: Site, method: Any, path: str, endpoint: Endpoint) -> HTTPRouteHandler:
+def _responder(site: Site, endpoint: Endpoint) -> ASGIApp:
     async def respond(scope: Any, receive: Receive, send: Any) -> None:
         try:
             answer = await endpoint(Exchange(site, scope, dict(scope["headers"]), receive, send))
@@ -128,6 +132,12 @@ def _handler(site: Site, method: Any, path: str, endpoint: Endpoint) -> HTTPRout
                 ]
             await send({"type": "http.response.start", "status": answer.status, "headers": headers})
             await send({"type": "http.response.body", "body": answer.body})
+
+    return respond
+
+
+def _handler(site: Site, method: Any, path: str, endpoint: Endpoint) -> HTTPRouteHandler:
+    respond = _responder(site, endpoint)
 
     async def handle() -> ASGIApp:
         return respond

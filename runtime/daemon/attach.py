@@ -1,6 +1,7 @@
 """The API inside a strategy's own process, for `Runtime(listen=)`."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
@@ -54,13 +55,13 @@ async def _from_a_thread(app: Any, address: Address) -> AsyncIterator[str]:
 
     def serve() -> None:
         with start_blocking_portal("asyncio") as portal, portal.wrap_async_context_manager(server.serving()):
-            home.call(leave.wait)
+            leave.wait()
 
     async def run() -> None:
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(serve, limiter=anyio.CapacityLimiter(1))
 
-    server, leave = Server(bridged, address), anyio.Event()
+    server, leave = Server(bridged, address), threading.Event()
     home = await BlockingPortal().__aenter__()
     tasks = await anyio.create_task_group().__aenter__()
     tasks.start_soon(run)

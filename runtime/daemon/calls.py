@@ -7,7 +7,6 @@ from msgspec.structs import asdict, replace
 
 from tradeonce.actors.errors import InvalidInput, KeyConflict, UnknownKey
 from tradeonce.actors.forms.preview import Preview
-from tradeonce.actors.forms.terms import Flatten
 from tradeonce.actors.progress import Status
 from tradeonce.daemon.access import Token
 from tradeonce.daemon.reading import read_decision
@@ -29,8 +28,6 @@ def _decision(call: Call, fields: dict[str, Any]) -> Decision:
     decision = read_decision(fields, call.key or "", token.strategy)
     if token.strategy not in (None, decision.strategy):
         raise Forbidden(f"the token {token.name} trades only as the strategy {token.strategy}")
-    if token.owner is not None and isinstance(decision, Flatten):
-        raise Forbidden(f"flatten cancels everyone's orders, and the token {token.name} touches only its own")
     return decision
 
 

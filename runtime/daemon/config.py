@@ -144,7 +144,7 @@ def load(path: str | os.PathLike[str] | None, listen: str | None = None) -> Conf
 
 def _config(document: dict[str, Any], folder: Path, listen: str | None, origin: str) -> Config:
     file = read(_File, document, "")
-    tls = file.tls and (_path(file.tls.certificate, folder), _path(file.tls.key.removeprefix("file:"), folder))
+    tls = (_path(file.tls.certificate, folder), _path(file.tls.key, folder)) if file.tls else None
     address = Address.read(listen or file.listen, folder, tls, file.behind_tls_proxy)
     if not file.accounts:
         raise InvalidInput('there is no account; add [accounts.main] with venue = "paper"')

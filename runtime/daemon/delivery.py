@@ -110,9 +110,10 @@ class Courier:
                 break
             try:
                 await webhook.send(self._account, notice)
-            except Undelivered as error:
+            except Exception as error:
                 self._failed()
-                log.warning("the webhook %s was not told of %s, because %s; trying again", name, notice.code, error)
+                why = error if isinstance(error, Undelivered) else f"of a {type(error).__name__}"
+                log.warning("the webhook %s was not told of %s, because %s; trying again", name, notice.code, why)
                 await anyio.sleep(rest)
                 rest = min(2 * rest, _LONGEST_REST)
             else:

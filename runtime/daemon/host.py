@@ -87,7 +87,7 @@ class Host:
             self.error = None
             self.tried.set()
             self._all_clear("the account is running")
-            log.info("running on %s (%s)", account.venue, "live" if venue.live else "paper")
+            log.info("running on %s, with %s money", account.venue, "real" if venue.live else "no real")
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch, runtime, courier)
                 with suppress(Exception):  # Leaving the runtime raises it, outside the task group.

@@ -6,6 +6,10 @@ import traceback
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from tradeonce.actors.records import Transition
+
+log = logging.getLogger("tradeonce")
+
 ACCOUNT: ContextVar[str | None] = ContextVar("account", default=None)
 
 _FIELDS = ("key", "client_id", "broker_id", "alert")
@@ -30,8 +34,13 @@ def _trace(error: BaseException) -> str:
     return "".join([*traceback.format_tb(error.__traceback__), type(error).__name__, "\n", *inner])
 
 
+def log_move(level: int, key: str | None, move: Transition) -> None:
+    fields = {"key": key, "client_id": move.client_id, "broker_id": move.broker_id}
+    log.log(level, "an order of %r is %s, with %s filled (%s)", key, move.after, move.filled, move.cause, extra=fields)
+
+
 def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.getLogger("tradeonce").setLevel(level.upper())
+    log.setLevel(level.upper())

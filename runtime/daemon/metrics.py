@@ -1,5 +1,7 @@
 """Prometheus metrics: counted from what each commit holds, and read from the actors at each scrape."""
 
+import logging
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
@@ -9,6 +11,7 @@ from tradeonce.actors.engine import Engine
 from tradeonce.actors.records import Admitted, Attempt, Changed, Entry, Reply, Transition
 from tradeonce.actors.states import UNKNOWN, IntentState
 from tradeonce.daemon.baseline import Window
+from tradeonce.daemon.logs import log_move
 
 _QUICK = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _SLOW = (0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 300, 900, 3600)
@@ -18,7 +21,7 @@ _COUNTERS = {
     "submissions": "Orders sent, counted as each attempt ends",
     "unknown_submissions": "Submissions whose outcome was unknown",
     "duplicate_id_replies": "Replies saying that the client order ID exists",
-    "duplicate_executions": "Executions heard again, and not counted again",
+    "duplicate_executions": "Executions that the stream repeated, which count once",
     "reconciliation_differences": "Differences from the broker's positions that became breaks",
     "webhook_failures": "Failed attempts to deliver an alert",
 }
@@ -92,6 +95,7 @@ class Meter:
                 if type(record) is Transition:
                     if UNKNOWN in (record.before, record.after):
                         self._moved(record, entry.at)
+                        log_move(logging.INFO, entry.key, record)
                 elif type(record) is Changed:
                     if record.state is IntentState.DENIED:
                         self._denials.labels(self.account, record.code).inc()

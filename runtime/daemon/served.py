@@ -1,8 +1,12 @@
 """One account as the API sees it: its runtime while there is one, and otherwise why not."""
 
+import logging
+
 from tradeonce.actors.engine import Engine
 from tradeonce.actors.errors import NotRunning
-from tradeonce.actors.records import Entry
+from tradeonce.actors.records import Entry, Transition
+from tradeonce.actors.states import UNKNOWN
+from tradeonce.daemon.logs import log, log_move
 from tradeonce.daemon.metrics import Meter
 from tradeonce.embedded import Runtime
 from tradeonce.routes import AccountState, Standby
@@ -24,6 +28,11 @@ class Served:
 
     def observe(self, entries: list[Entry]) -> None:
         self.meter.observe(self.engine, entries)
+        if log.isEnabledFor(logging.DEBUG):
+            for entry in entries:
+                for record in entry.records:
+                    if isinstance(record, Transition) and UNKNOWN not in (record.before, record.after):
+                        log_move(logging.DEBUG, entry.key, record)
 
     @property
     def engine(self) -> Engine | None:

@@ -34,6 +34,12 @@ def test_a_restart_makes_up_for_what_was_missed():
     assert [(type(one), one.name) for one in box.queue] == [(AllClear, UNRESOLVED.name), (Alert, BREAK.name)]
 
 
+def test_the_next_command_names_the_account():
+    alert = Alert("break:X", "break", "differs", "run `tradeonce accept-position X`", since=1.0)
+    action = Webhook("http://127.0.0.1:1").body("stocks", alert)["action"]
+    assert action == "run `tradeonce accept-position --account stocks X`"
+
+
 def test_webhook_text_stays_text():
     slack = Webhook("http://127.0.0.1:1", "slack").body("main", UNRESOLVED)
     assert "&lt;!channel&gt; &amp;" in slack["text"]

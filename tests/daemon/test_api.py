@@ -166,7 +166,6 @@ def test_a_tied_token_touches_only_its_own_intents(daemon):
         route = ROUTES[name]
         reply = daemon.call(route.method, route.url("main", "ones"), ARGUMENTS.get(name), "two", account=None)
         assert reply.status_code == 403
-    assert daemon.call("PUT", "/flatten/everything", {}, "two").status_code == 403
     assert daemon.call("POST", "/cancel-all", {"owner": "one"}, "two").status_code == 403
     assert daemon.call("POST", "/cancel-all", {}, "two").json() == []
     assert daemon.call("GET", "/intents/ones", token="one").json()["state"] in ("pending", "working")
@@ -177,6 +176,13 @@ def test_a_tied_token_touches_only_its_own_intents(daemon):
     assert next(events(daemon, "two"))["key"] == "twos-0"
     metrics = daemon.call("GET", "/metrics", token="reader", account=None).text
     assert f'tradeonce_denials_total{{account="main",cause="{replies[2].json()["code"]}"}} 1.0' in metrics
+
+
+def test_a_tied_tokens_flatten_leaves_others_orders(daemon):
+    daemon.call("PUT", "/intents/not-ones", RESTING | {"symbol": "FLAT", "stop_price": 40})
+    assert daemon.call("PUT", "/flatten/flat", {"symbol": "FLAT"}, "one").status_code == 201
+    daemon.call("GET", "/intents/flat?wait=1")
+    assert "asked" not in [event["record"]["kind"] for event in daemon.call("GET", "/history/not-ones").json()]
 
 
 def test_the_token_is_recorded_as_who_asked(daemon):

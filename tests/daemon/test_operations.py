@@ -126,3 +126,26 @@ def test_tls(tmp_path):
     with Daemon(tmp_path, 'tls = { certificate = "tls.pem", key = "tls.pem" }\n' + PAPER + TOKENS) as daemon:
         assert daemon.url.startswith("https://")
         assert httpx.get(f"{daemon.url}/healthz", verify=context, trust_env=False).status_code == 200
+
+
+def test_an_unknown_order_shows_in_metrics_log_and_page(tmp_path, broker):
+    def metrics():
+        lines = daemon.call("GET", "/metrics", token="reader", account=None).text.splitlines()
+        return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+
+    with webhook() as hook:
+        sinks = f'[alerts]\npage_after = 0\nwebhooks.team.url = "{hook.url}"\n'
+        with Daemon(tmp_path, alpaca("main", broker.url, investigation_window=0.3) + sinks + TOKENS) as daemon:
+            until(daemon.ready)
+            with broker.locked() as truth:
+                truth.faults.next("request_lost")
+            order = daemon.call("PUT", "/intents/lost", RESTING | {"quantity": 7}).json()["orders"][0]["client_id"]
+            page = until(lambda: hook.heard)[0]
+            assert (page["code"], page["client_id"], page["key"]) == ("unresolved", order, "lost")
+            assert metrics()['tradeonce_unknown_exposure{account="main",side="buy",symbol="AAPL"}'] == 7
+            assert daemon.call("POST", "/resolve/lost").json()["state"] == "not_placed"
+            until(lambda: hook.heard[-1]["kind"] == "all_clear")
+            after = metrics()
+    names = ("unknown_submissions_total", "submissions_total", "resolve_seconds_count", "unknown_orders")
+    assert [after[f'tradeonce_{name}{{account="main"}}'] for name in names] == [1, 1, 1, 0]
+    assert f'"key": "lost", "client_id": "{order}"' in daemon.log
