@@ -95,6 +95,20 @@ async def test_a_restore_starts_halted_adopts_later_orders_and_keeps_the_old_jou
     assert len(paper.broker.orders) == 3
 
 
+async def test_only_the_first_start_after_a_restore_knows_that_it_may_be_behind(journal, file):
+    async def behind():
+        async with opened(journal) as store:
+            return store.may_be_behind
+
+    await trade(journal, Paper(), "a")
+    assert not await behind()
+    await upkeep.backup(store_for(journal), file)
+    await upkeep.restore(store_for(file), store_for(journal))
+    assert await behind()
+    await trade(journal, Paper(), "b")
+    assert not await behind()
+
+
 async def test_a_corrupt_journal_is_reported_and_can_be_restored_over(place, file):
     await trade(journal := place("sqlite"), paper := Paper(), "a")
     await upkeep.backup(store_for(journal), file)

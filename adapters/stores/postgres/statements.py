@@ -34,7 +34,9 @@ def create(schema: str) -> str:
 
 
 def swap(schema: str, staged: str, kept: str) -> str:
+    """A count of commits below zero tells the next writer that this is a copy."""
     return f"""DO $$ BEGIN
+        UPDATE {staged}.writer SET commits = -1;
         IF to_regnamespace('{schema}') IS NOT NULL THEN ALTER SCHEMA {schema} RENAME TO {kept}; END IF;
         ALTER SCHEMA {staged} RENAME TO {schema};
     END $$"""

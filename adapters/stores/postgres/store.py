@@ -62,7 +62,7 @@ class PostgresStore(SqlStore):
             raise JournalError(unsafe[0])
         if not made:
             await link.run(statements.create(self.address.schema))
-        [(version, *_, taken)] = await link.run(statements.WRITER, timeout=_OPEN_TIMEOUT)
+        [(version, _, _, commits, taken)] = await link.run(statements.WRITER, timeout=_OPEN_TIMEOUT)
         self.check_format(version)
         daemon, leads = (self.share.daemon, len(self.share.leading)) if self.share else ("", 0)
         lease = Lease(str(self), self.address.lease)
@@ -73,6 +73,7 @@ class PostgresStore(SqlStore):
                 await link.run(statements.STAND_BY, [daemon, leads], _OPEN_TIMEOUT)
             raise JournalInUse(f"the journal {self} is in use: another runtime holds its lease")
         self._lease, lease.epoch, self._turn = lease, won[0][0], anyio.Lock(fast_acquire=True)
+        self.may_be_behind = commits < 0
         self._links |= {"urgent": Link(self.address), "reader": Link(self.address)}
         if self.share:
             self.share.leading.add(self.address.name)
