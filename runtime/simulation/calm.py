@@ -17,15 +17,15 @@ from tradeonce.simulation.truth import could_fill
 from tradeonce.simulation.world import World
 
 SETTLES_WITHIN = 240
-_CHECK_EVERY = 20
+_CHECK_EVERY = 10
 _CENT = Decimal("0.01")
 
 Complaint = tuple[str, str, str | None]
 
 
-async def calm(world: World) -> None:
+async def calm(world: World, wait: float = 30) -> None:
     """The books must come to agree unaided. Then an operator winds everything down, and nothing may be left."""
-    await trio.sleep(30)
+    await trio.sleep(wait)
     process = await world.running()
     if process.commit_fails or (process.engine and any(map(_gave_up, process.engine.alerts.active))):
         # The alert about an actor that keeps crashing tells the operator to do this.
@@ -39,11 +39,7 @@ async def calm(world: World) -> None:
     for status in await rt.cancel_all():
         if status.state == "unknown" and status.form is None:
             await rt.resolve(status.key)
-    await _settled(world)
-    book, health = await rt.book(), await rt.health()
-    if book.working or book.restrictions or health.live_intents or world.broker.open_orders:
-        text = f"{health.live_intents} intents are live, with {book.working} reserved and {book.restrictions}"
-        world.timeline.fail("left over", text)
+    await _settled(world, wound_down=True)
     await check_recovery(world)
     await check_records(world)
 
@@ -52,13 +48,13 @@ def _gave_up(alert: str) -> bool:
     return alert.startswith("actor_failed")
 
 
-async def _settled(world: World) -> Runtime:
+async def _settled(world: World, wound_down: bool = False) -> Runtime:
     deadline = trio.current_time() + SETTLES_WITHIN
     while True:
         rt = (await world.running()).runtime
         await trio.sleep(1)
         await _accept_unexplained(world, rt)
-        if not (complaints := await _complaints(world, rt)):
+        if not (complaints := await _complaints(world, rt, wound_down)):
             return rt
         if trio.current_time() > deadline:
             world.timeline.fail(*complaints[0])
@@ -74,7 +70,7 @@ async def _accept_unexplained(world: World, rt: Runtime) -> None:
             await rt.accept_position(alert.symbol, expected=world.truth.position(alert.symbol))
 
 
-async def _complaints(world: World, rt: Runtime) -> list[Complaint]:
+async def _complaints(world: World, rt: Runtime, wound_down: bool) -> list[Complaint]:
     truth, found = world.truth, list[Complaint]()
     statuses = {status.key: status for status in await rt.intents(limit=LARGEST_PAGE)}
     book, health = await rt.book(), await rt.health()
@@ -114,6 +110,11 @@ async def _complaints(world: World, rt: Runtime) -> list[Complaint]:
     for alert in health.alerts:
         if alert.code not in (*NOTICES, "unresolved", "unprotected"):
             found.append(("settled", f"the alert {alert.name} still stands: {alert.text}", alert.symbol))
+    if wound_down and (book.working or book.restrictions or health.live_intents or world.broker.open_orders):
+        text = (
+            f"{health.live_intents} intents are live, with {book.working} reserved and {book.restrictions} restricted"
+        )
+        found.append(("left over", text, None))
     if not (health.ready and health.stream_connected):
         found.append(("settled", "the runtime is not ready to trade", None))
     return found

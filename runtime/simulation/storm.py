@@ -46,6 +46,9 @@ class Storm:
                     seconds = rng.choice(_SECONDS[fault]) if fault in _SECONDS else None
                     faults.rate(chance, fault, kind, seconds=seconds)
                     self._note(f"{fault} on {chance:.0%} of {kind}s", seconds and f"({seconds} s)")
+        if rng.random() < share:
+            self._note("some orders will be ended just after they are taken")
+            self._broker.listeners.append(self._take_then_end)
         if rng.random() < 0.5:
             faults.lag(*(rng.choice((0, rng.uniform(0, lag))) for _ in range(3)))
             self._note("reads lag by", {name: round(seconds, 2) for name, seconds in faults.lags.items()})
@@ -53,6 +56,8 @@ class Storm:
     def end(self) -> None:
         world = self._world
         self._note("ends")
+        if self._take_then_end in self._broker.listeners:
+            self._broker.listeners.remove(self._take_then_end)
         self._broker.faults.calm()
         self._broker.open_market()
         world.crash_when, world.failing_decisions, world.downtime = lambda _: False, 0, 0.1
@@ -120,14 +125,14 @@ class Storm:
     def replace_by_hand(self) -> None:
         self._change(self._broker.replace)
 
-    def broker_ends_order(self) -> None:
-        if order := self._open_order():
+    def broker_ends_order(self, order: Order | None = None) -> None:
+        if (order := order or self._open_order()) and order.status == "open":
             self._broker.end(order, self._rng.choice(("expired", "rejected")), "ended by the broker")
 
     def stray_fill(self) -> None:
         """A fill after the order's end, or beyond its quantity."""
         if ours := [order for order in self._broker.orders if order.id in self._world.truth.key_of][-6:]:
-            order = self._rng.choice(ours)
+            order = self._rng.choice(ours + [one for one in ours if one.status not in ("open", "filled")] * 2)
             self._note("a stray fill")
             self._broker.fill(order, self._rng.choice((order.remaining + 1, max(order.quantity - order.filled, 1))))
 
@@ -196,6 +201,10 @@ class Storm:
     def second_worker(self) -> None:
         self._note("a second worker takes the journal")
         self._world.start_worker()
+
+    def _take_then_end(self, kind: str, order: Order, _: object) -> None:
+        if kind == "new" and not order.by_hand and self._rng.random() < 0.4:
+            self._broker.clock.after(self._rng.choice((0, 0.05)), lambda: self.broker_ends_order(order))
 
     def _change(self, change: Callable[[Order, Decimal], Order]) -> None:
         if order := self._open_order():
