@@ -171,7 +171,8 @@ def command(body: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..
             session.screen.error(error)
             code = _BY_ERROR.get(error.code, Exit.ERROR)
         except KeyboardInterrupt:
-            print("Interrupted. Whatever was recorded carries on; ask again with the same key.", file=sys.stderr)
+            if given.get("key") and body.__name__ != "watch":
+                print("Interrupted. Whatever was recorded carries on; ask again with the same key.", file=sys.stderr)
             code = 130
         raise typer.Exit(code or 0)
 

@@ -28,9 +28,10 @@ BROKEN = (
 )
 """What a connection that fails, or a reply that is cut short, raises."""
 
+_READING_THE_BOOK = 90.0
 _LONGEST_PAUSE = 0.5
 # Each of these can also come from a daemon that stopped, or lost the lead, in the middle of the call.
-_PASSING = ("standby", "not_running", "journal_error", "journal_in_use", "journal_unreachable")
+_PASSING = ("standby", "not_running", "journal_error", "journal_in_use")
 # These would be the answer to an earlier copy of the request too. No other error says what became of one.
 _SETTLING = (InvalidInput, KeyConflict, UnknownKey, Refused)
 
@@ -66,7 +67,7 @@ class Address:
         self.name = text if unix else self.root
         self.is_local = is_loopback(self._url)
 
-    def pool(self, ca: bytes | None) -> pyqwest.HTTPTransport:
+    def pool(self, ca: bytes | None, timeout: float | None) -> pyqwest.HTTPTransport:
         secure = self._url.scheme == "https"
         # pyqwest reads the environment itself unless given a proxy, so "none" is a rule that never matches.
         direct = pyqwest.Proxy("http://127.0.0.1:1", scheme="http" if secure else "https")
@@ -77,7 +78,8 @@ class Address:
             tls_include_system_certs=secure and ca is None,
             http_version=pyqwest.HTTPVersion.HTTP1,
             follow_redirects=False,
-            connect_timeout=CONNECT_TIMEOUT,
+            timeout=timeout,
+            connect_timeout=CONNECT_TIMEOUT if timeout is None else min(CONNECT_TIMEOUT, timeout / 2),
             pool_idle_timeout=IDLE_LOOPBACK,
             pool_max_idle_per_host=256,
             use_system_dns=True,
@@ -86,17 +88,23 @@ class Address:
 
 
 class Line:
-    """The connections to one daemon."""
+    """The connections to one daemon. A timeout belongs to a pool, which costs far less than a cancel scope a call."""
 
-    def __init__(self, where: Address, ca: bytes | None) -> None:
+    def __init__(self, where: Address, ca: bytes | None, timeout: float) -> None:
         self.root, self.name = where.root, where.name
-        self.pool = where.pool(ca)
-        self.http = pyqwest.Client(self.pool)
+        self.pools = [where.pool(ca, seconds) for seconds in (timeout, timeout + _READING_THE_BOOK, None)]
+        self.quick, self.slow, self.endless = (
+            pyqwest.Client(self.pools[0]),
+            pyqwest.Client(self.pools[1]),
+            self.pools[2],
+        )
 
 
 class Link:
-    def __init__(self, addresses: Sequence[Address], token: Secret, ca: bytes | None, retry_for: float) -> None:
-        self._lines = [Line(where, ca) for where in addresses]
+    def __init__(
+        self, addresses: Sequence[Address], token: Secret, ca: bytes | None, timeout: float, retry_for: float
+    ) -> None:
+        self._lines = [Line(where, ca, timeout) for where in addresses]
         self._leader = 0
         self._token = token
         self._headers = "", pyqwest.Headers()
@@ -104,8 +112,8 @@ class Link:
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
-            for line in self._lines:
-                await line.pool.aclose()
+            for pool in (pool for line in self._lines for pool in line.pools):
+                await pool.aclose()
 
     @property
     def headers(self) -> pyqwest.Headers:
@@ -117,7 +125,6 @@ class Link:
     async def ask(
         self,
         attempt: Callable[[Line], Awaitable[_T]],
-        timeout: float,
         unknown: Callable[[str], OutcomeUnknown] | None = None,
         *,
         repeatable: bool = True,
@@ -129,8 +136,7 @@ class Link:
             index = self._leader
             line = self._lines[index]
             try:
-                with anyio.fail_after(timeout):
-                    return await attempt(line)
+                return await attempt(line)
             except TradeonceError as error:
                 cause = f"answered: {error}"
                 if isinstance(error, Unauthorized):
@@ -147,7 +153,7 @@ class Link:
                 # Exactly these two mean that no connection was made. A subclass such as a reset would not.
                 unsent = type(error) in (ConnectionError, pyqwest.ConnectTimeout)
                 doubt |= not unsent
-                detail = self._token.hide(str(error).rpartition(": ")[2]) or f"nothing within {timeout:g} s"
+                detail = self._token.hide(str(error).rpartition(": ")[2]) or "timed out"
                 cause = f"{'could not be reached' if unsent else 'gave no answer'} ({detail})"
             causes[line.name], tries = cause, tries + 1
             if self._leader == index:

@@ -15,7 +15,7 @@ import pyqwest
 
 from tradeonce.actors.errors import InvalidInput, NotRunning
 from tradeonce.actors.forms.preview import Preview
-from tradeonce.actors.forms.terms import Flatten, Form
+from tradeonce.actors.forms.terms import Basket, Flatten, Form
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.progress import Status
 from tradeonce.actors.records import Event
@@ -29,9 +29,8 @@ from tradeonce.routes import HEARTBEAT, ROUTES, Access, Route
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-_POLL = 10.0
 # These read the broker's whole book before they answer.
-_SLOW = dict.fromkeys(("requeue", "reconcile", "resolve", "accept_position", "preview"), 90.0)
+_SLOW = {"requeue", "reconcile", "resolve", "accept_position", "preview"}
 # A late second copy of these would be a second decision: another order, or the end of a newer halt.
 _ONCE = {"requeue": "read its status before you requeue it again", "resume": "read the health to see if it is halted"}
 
@@ -111,7 +110,7 @@ class Client:
     async def __aenter__(self) -> Self:
         if self._open is not None:
             raise InvalidInput("this client is already open")
-        self._open = Link(self._addresses, self._token, self._ca, self._retry_for)
+        self._open = Link(self._addresses, self._token, self._ca, self._timeout, self._retry_for)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -122,12 +121,12 @@ class Client:
         """The token's name and role, and the state of each account that it may use."""
 
         async def attempt(line: Line) -> Access:
-            reply = await line.http.get(f"{line.root}/v1/accounts", self._link.headers)
+            reply = await line.quick.get(f"{line.root}/v1/accounts", self._link.headers)
             if reply.status != 200:
                 raise failure(reply.status, reply.content)
             return msgspec.json.decode(reply.content, type=Access)
 
-        return await self._link.ask(attempt, self._timeout)
+        return await self._link.ask(attempt)
 
     async def submit(self, intent: Intent | Form) -> Status:
         """Record the decision and return once it is durable. After `OutcomeUnknown`, submit the same key again."""
@@ -139,7 +138,7 @@ class Client:
                 return msgspec.structs.replace(intent, deadline=round(max(deadline - spent, 0.000001), 6))
             return intent
 
-        status: Status = await self._call(ROUTES["submit"], key, terms)
+        status: Status = await self._call(ROUTES["submit"], key, terms, slow=isinstance(intent, Basket))
         return status
 
     async def preview(self, intent: Intent | Form) -> Preview:
@@ -156,11 +155,11 @@ class Client:
         until = anyio.current_time() + (math.inf if timeout is None else _seconds("timeout", timeout))
 
         def query() -> object:
-            return {"wait": f"{min(max(until - anyio.current_time(), 0), _POLL):.3f}"}
+            return {"wait": f"{min(max(until - anyio.current_time(), 0), self._timeout / 2):.3f}"}
 
         while True:
             try:
-                status: Status = await self._call(ROUTES["status"], _key(key), query, _POLL)
+                status: Status = await self._call(ROUTES["status"], _key(key), query)
             except Unreachable as error:
                 raise _unknown("wait", key, str(error).partition(": ")[2]) from None
             if status.final or anyio.current_time() >= until - 0.001:
@@ -173,15 +172,16 @@ class Client:
 
         async def connect(line: Line) -> pyqwest.Response:
             request = pyqwest.Request("GET", f"{line.root}{path}?after={after}", self._link.headers)
-            reply = await line.pool.execute(request)
-            if reply.status != 200:
-                raise failure(reply.status, b"".join([bytes(chunk) async for chunk in reply.content]))
+            with anyio.fail_after(self._timeout):
+                reply = await line.endless.execute(request)
+                if reply.status != 200:
+                    raise failure(reply.status, b"".join([bytes(chunk) async for chunk in reply.content]))
             if "text/event-stream" not in reply.headers.get("content-type", ""):
                 raise Unanswered("not an event stream")
             return reply
 
         while self._open is not None:
-            async for data in _messages(await self._link.ask(connect, self._timeout)):
+            async for data in _messages(await self._link.ask(connect)):
                 if (event := _decoder(Event).decode(data)).seq > after:
                     after = event.seq
                     yield event
@@ -222,7 +222,7 @@ class Client:
             self._account = names[0]
         return self._account
 
-    async def _call(self, route: Route, key: str, arguments: Callable[[], Any], longer: float = 0.0) -> Any:
+    async def _call(self, route: Route, key: str, arguments: Callable[[], Any], slow: bool = False) -> Any:
         link, path = self._link, route.url(self._account or await self._account_name(), key)
 
         async def attempt(line: Line) -> Any:
@@ -231,7 +231,9 @@ class Client:
                 url, body = f"{line.root}{path}?{query}" if query else line.root + path, None
             else:
                 url, body = line.root + path, msgspec.json.encode(arguments())
-            reply = await line.http.execute(route.method, url, link.headers, body)
+            reply = await (line.slow if slow or route.name in _SLOW else line.quick).execute(
+                route.method, url, link.headers, body
+            )
             if not 200 <= reply.status < 300:
                 raise failure(reply.status, reply.content)
             return None if route.result is None else _decoder(route.result).decode(reply.content)
@@ -242,7 +244,6 @@ class Client:
         reads = route.method == "GET" or route.name == "preview"
         return await link.ask(
             attempt,
-            self._timeout + _SLOW.get(route.name, longer),
             None if reads else functools.partial(_unknown, route.name, key),
             repeatable=route.name not in _ONCE,
         )

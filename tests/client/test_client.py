@@ -5,12 +5,14 @@ from uuid import uuid4
 
 import anyio
 import pytest
+import trustme
 
+from bench.processes import Served
 from tests.client.daemons import TOKEN, daemon_at, dead_address
 from tradeonce import Intent, InvalidInput, KeyConflict, Limits, NotRunning, Runtime, Status, UnknownKey
 from tradeonce.actors.forms.terms import Target
 from tradeonce.adapters.paper import Paper
-from tradeonce.client import BlockingClient, BlockingRuntime, Client
+from tradeonce.client import BlockingClient, BlockingRuntime, Client, Unreachable
 from tradeonce.routes import ROUTES, Forbidden, Unauthorized
 
 
@@ -115,3 +117,18 @@ def test_an_error_in_the_block_comes_out_bare_and_frees_the_journal(tmp_path):
     rt = BlockingRuntime(tmp_path / "main.db", paper).open()
     assert rt.submit(buy("one", limit_price=10)).repeat
     rt.close()
+
+
+def test_tls_trusts_only_the_authority_given(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
+    (tmp_path / "d.toml").write_text(
+        'listen = "127.0.0.1:0"\ntls = { certificate = "own.pem", key = "own.pem" }\n'
+        f'accounts.main.venue = "paper"\ntokens.me = {{ secret = "{TOKEN}", role = "reader" }}\n'
+    )
+    with Served(tmp_path / "log", "serve", "--config", tmp_path / "d.toml") as daemon:
+        with BlockingClient(daemon.url, token=TOKEN, ca=tmp_path / "ca.pem") as rt:
+            assert rt.access().role == "reader"
+        with BlockingClient(daemon.url, token=TOKEN, retry_for=0) as rt, pytest.raises(Unreachable):
+            rt.access()

@@ -76,9 +76,9 @@ async def test_it_follows_the_leader_under_the_same_key_and_stays_there(trouble)
 
 async def test_a_frozen_daemon_is_left_and_the_wait_counts_against_the_deadline():
     with scripted(SILENCE) as (frozen, _), scripted(FILLED) as (second, seen):
-        async with client([frozen, second], timeout=0.3) as rt:
+        async with client([frozen, second], timeout=0.5) as rt:
             await rt.submit(INTENT)
-    assert 0 < json.loads(seen[-1][2])["deadline"] <= 99.7
+    assert 0 < json.loads(seen[-1][2])["deadline"] <= 99.6
 
 
 async def test_a_lost_reply_is_unknown_and_no_connection_is_not():
