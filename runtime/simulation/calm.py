@@ -95,13 +95,7 @@ async def _complaints(world: World, rt: Runtime, wound_down: bool) -> list[Compl
                 found.append(
                     ("left over", f"{reserved} is reserved to {side} {symbol}, and {real} could trade", symbol)
                 )
-            outside = sum(
-                abs(move.change)
-                for move in truth.moves
-                if (order := move.order)
-                and order.id not in truth.key_of
-                and (order.symbol, order.side) == (symbol, side)
-            )
+            outside = truth.traded_outside(symbol, side, lambda _: True)
             if (claimed := world.checker.claimed_in(symbol, side)) > outside:
                 found.append(("R3", f"intents claimed {claimed} of the {outside} {symbol} traded outside", symbol))
     unresolved = {alert.key for alert in health.alerts if alert.code == "unresolved"}

@@ -142,15 +142,7 @@ class Checker:
     def _has_no_twin(self, intent: Intent, made: float) -> None:
         """R3."""
         truth = self._truth
-        outside = sum(
-            abs(move.change)
-            for move in truth.moves
-            if (order := move.order) is not None
-            and (order.symbol, order.side) == (intent.symbol, intent.side)
-            and order.id not in truth.key_of
-            and move.at > made
-            and truth.knows(move.facts[0])
-        )
+        outside = truth.traded_outside(intent.symbol, intent.side, lambda m: m.at > made and truth.knows(m.facts[0]))
         outside -= sum(abs(move.change) for move in truth.moves if move.either_way and move.symbol == intent.symbol)
         if outside > self.claimed_in(intent.symbol, intent.side):
             self._fail("R3", intent, f"was sent again although {outside} had been traded outside since it was made")

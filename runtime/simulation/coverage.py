@@ -4,6 +4,7 @@ from collections import Counter
 
 from tradeonce.actors.records import Adjusted, Alert, Asked, Changed, External, Flagged, Record, Reply, Transition
 from tradeonce.actors.states import (
+    ACKNOWLEDGED,
     CANCELLED,
     ENDED,
     EXPIRED,
@@ -81,7 +82,7 @@ def is_drawn(before: OrderState, after: OrderState) -> bool:
     if before is PREPARED:
         return after in (SUBMITTING, CANCELLED, REPLACED, EXPIRED, NOT_PLACED)
     if before is NOT_PLACED:
-        return after is FILLED or after in WORKING
+        return after in (FILLED, ACKNOWLEDGED)
     if before is FILLED:
         return after is CANCELLED or after in WORKING
     if before in ENDED:

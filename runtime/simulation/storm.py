@@ -134,7 +134,9 @@ class Storm:
         if ours := [order for order in self._broker.orders if order.id in self._world.truth.key_of][-6:]:
             order = self._rng.choice(ours + [one for one in ours if one.status not in ("open", "filled")] * 2)
             self._note("a stray fill")
-            self._broker.fill(order, self._rng.choice((order.remaining + 1, max(order.quantity - order.filled, 1))))
+            self._broker.fill(
+                order, self._rng.choice((order.remaining + 1, max(order.quantity - order.filled, Decimal(1))))
+            )
 
     def bust(self) -> None:
         if trades := [trade for trade in self._broker.executions[-4:] if not (trade.amends or trade.fee)]:

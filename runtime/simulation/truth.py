@@ -5,7 +5,7 @@ Only a fact that no channel has yet delivered can excuse a breach, and only by i
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 
 from msgspec import Struct
@@ -182,6 +182,14 @@ class Truth:
                 total += growth.quantity if order.id in self.key_of else min(growth.quantity, order.remaining)
         return total
 
+    def traded_outside(self, symbol: str, side: str, counts: Callable[[Move], bool]) -> Decimal:
+        total = ZERO
+        for move in self.moves:
+            order = move.order
+            if order and order.id not in self.key_of and (order.symbol, order.side) == (symbol, side) and counts(move):
+                total += abs(move.change)
+        return total
+
     def placed(self, sent: Sent) -> tuple[Order, ...]:
         return self.broker.book.by_client_id.get(sent.client_id, ())
 
@@ -212,7 +220,8 @@ class Truth:
 def could_fill(orders: list[Order]) -> Decimal:
     """Of two linked orders, only one trades."""
     rests = {order.id: order.remaining for order in orders}
-    pairs = {frozenset((one.id, one.sibling)): max(one.remaining, rests.get(one.sibling or "", ZERO)) for one in orders}
+    live = (order for order in orders if order.remaining)
+    pairs = {frozenset((one.id, one.sibling)): max(one.remaining, rests.get(one.sibling or "", ZERO)) for one in live}
     return sum(pairs.values(), ZERO)
 
 

@@ -218,6 +218,6 @@ class Workload:
 
     def _pick(self, wanted: Callable[[Status], bool]) -> Status | None:
         """Usually a recent one that is `wanted`, as far as the caller was last told."""
-        statuses = [status for status in self._world.promises.statuses.values() if status.intent]
+        statuses = [status for status in self._world.promises.statuses.values() if status.intent and not status.parent]
         likely = [status for status in statuses if wanted(status)][-4:]
         return self._rng.choice(likely * 8 + statuses[-8:]) if statuses else None

@@ -135,6 +135,7 @@ class World:
                 (scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
                 (scheduler, "_r", Random(self.scenario.seed)),
                 (directory, "KEEP_FINISHED", self.scenario.keep_finished),
+                (directory, "_FILTER_BITS", 256),
                 (intent_actor, "decide", self._decide),
                 (log, "handlers", [_Crashes(self.timeline)]),
                 (log, "propagate", False),

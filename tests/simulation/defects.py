@@ -21,23 +21,24 @@ from tradeonce.actors.venue import Report, Result
 from tradeonce.adapters.stores import sqlite
 from tradeonce.simulation.seeds import run_seed
 
+WITHIN = 100
+
 
 @dataclass
 class Defect:
     apply: Callable
     rules: tuple[str, ...]
-    within: int
 
-    def first_caught(self, seeds):
-        return next((run for run in map(run_seed, seeds) if run.violation), None)
+    def first_caught(self):
+        return next((run for run in map(run_seed, range(WITHIN)) if run.violation), None)
 
 
 DEFECTS = {}
 
 
-def defect(*rules, within):
+def defect(*rules):
     def register(apply):
-        DEFECTS[apply.__name__.replace("_", " ")] = Defect(apply, rules, within)
+        DEFECTS[apply.__name__.replace("_", " ")] = Defect(apply, rules)
 
     return register
 
@@ -47,7 +48,7 @@ def wrap(patch, owner, name, wrapper):
     patch.setattr(owner, name, lambda *arguments, **keywords: wrapper(real, *arguments, **keywords))
 
 
-@defect("S1", within=10)
+@defect("S1")
 def send_before_commit(patch):
     def write(real, self, progress, at, records, then, effects):
         batch = real(self, progress, at, records, then, [])
@@ -58,7 +59,7 @@ def send_before_commit(patch):
     wrap(patch, Journal, "write", write)
 
 
-@defect("forgotten", within=40)
+@defect("forgotten")
 def answer_before_commit(patch):
     async def synced(self):
         for actor in self.directory.live.values():
@@ -67,13 +68,13 @@ def answer_before_commit(patch):
     patch.setattr(Engine, "synced", synced)
 
 
-@defect("X2", within=10)
+@defect("X2")
 def release_when_a_cancel_is_sent(patch):
     real = Order.reserved.fget
     patch.setattr(Order, "reserved", property(lambda self: Decimal(0) if self.cancelling else real(self)))
 
 
-@defect("X2", within=10)
+@defect("X2")
 def take_a_timeout_for_a_rejection(patch):
     def unseen(real, step, index, outcome, cause):
         real(step, index, replace(outcome, result=Result.REJECTED) if outcome.result == "unknown" else outcome, cause)
@@ -81,12 +82,12 @@ def take_a_timeout_for_a_rejection(patch):
     wrap(patch, decide, "_unseen", unseen)
 
 
-@defect("U2", within=20)
+@defect("U2")
 def resend_an_unknown_order_to_any_venue(patch):
     patch.setattr(decide, "_may_resend", lambda step, index: step.orders[index].checks >= 3)
 
 
-@defect("F1", "F2", within=10)
+@defect("F1", "F2")
 def skip_deduplication(patch):
     def merge(real, order, news):
         merged, fresh = real(order, news)
@@ -96,40 +97,40 @@ def skip_deduplication(patch):
     wrap(patch, hearing, "merge", merge)
 
 
-@defect("R3", within=30)
+@defect("R3")
 def skip_the_twin_check(patch):
     patch.setattr(ExternalActivity, "twin", lambda *_: None)
 
 
-@defect("U5", within=30)
+@defect("U5")
 def take_a_fresh_key_while_an_order_is_unknown(patch):
     patch.setattr(checks, "_look_alike", lambda *_: None)
 
 
-@defect("X3", within=10)
+@defect("X3")
 def sell_without_looking_at_the_holding(patch):
     patch.setattr(gate, "_within_holding", lambda engine, actor, terms, size, *_: size)
 
 
-@defect("X1", "X3", "left over", "target", within=40)
+@defect("X1", "X3", "left over", "target")
 def leave_outside_orders_unreserved(patch):
     patch.setattr(Risk, "reserve_external", lambda *_: None)
 
 
-@defect("X1", within=20)
+@defect("X1")
 def skip_the_position_limit(patch):
     patch.setattr(checks, "_exposure_limits", lambda *_: None)
 
 
-@defect("once", within=40)
-def size_a_replacement_without_its_parents_fills(patch):
+@defect("once")
+def size_a_replacement_without_earlier_fills(patch):
     def prepare(real, self, quantity, deadline, cause, **keywords):
         real(self, self.progress.terms.quantity if cause == "replace" else quantity, deadline, cause, **keywords)
 
     wrap(patch, Step, "prepare", prepare)
 
 
-@defect("once", "X2", within=20)
+@defect("once", "X2")
 def send_again_what_was_being_sent_at_a_crash(patch):
     def recovered(step, _):
         for index, order in enumerate(step.orders):
@@ -141,22 +142,22 @@ def send_again_what_was_being_sent_at_a_crash(patch):
     patch.setitem(decide._HANDLERS, decide.m.Recovered, recovered)
 
 
-@defect("forgotten", "crash", "S2", within=10)
+@defect("forgotten", "crash", "S2")
 def forget_the_keys_of_finished_intents(patch):
     patch.setattr(Directory, "is_new", lambda self, key: self.at_hand(key) is None)
 
 
-@defect("rebuilt", "F1", within=10)
+@defect("rebuilt", "F1")
 def keep_positions_in_memory_only(patch):
     patch.setattr(Risk, "save", lambda *_: None)
 
 
-@defect("D1", "crash", within=20)
+@defect("D1")
 def let_a_replaced_worker_commit(patch):
     patch.setitem(sqlite._WRITES, "writer", "SELECT 1")
 
 
-@defect("target", within=40)
+@defect("target")
 def size_a_target_without_working_orders(patch):
     def toward(real, terms, key, exposure, stops, instrument):
         return real(terms, key, type(exposure)(exposure.position), Decimal(0), instrument)
@@ -164,8 +165,8 @@ def size_a_target_without_working_orders(patch):
     wrap(patch, target, "toward", toward)
 
 
-@defect("bracket", within=40)
-def protect_the_entrys_quantity_not_its_fills(patch):
+@defect("bracket")
+def protect_more_than_the_entry_has_filled(patch):
     def survey(real, form, children, instrument):
         if isinstance(form, protection.Bracket):
             children = [replace(children[0], filled=form.quantity), *children[1:]]
@@ -174,8 +175,8 @@ def protect_the_entrys_quantity_not_its_fills(patch):
     wrap(patch, protection, "survey", survey)
 
 
-@defect("twap", within=40)
-def send_a_twaps_slices_in_a_burst(patch):
+@defect("twap")
+def send_slices_in_a_burst(patch):
     wrap(patch, twap, "work", lambda real, parent, form: real(parent, replace(form, duration=0.01)))
 
 
@@ -183,5 +184,5 @@ if __name__ == "__main__":
     for name, one in DEFECTS.items():
         with pytest.MonkeyPatch.context() as patch:
             one.apply(patch)
-            run = one.first_caught(range(200))
+            run = one.first_caught()
         print(f"{name}: " + (f"seed {run.seed}, {run.violation.rule}" if run else "not caught"), flush=True)

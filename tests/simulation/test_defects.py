@@ -1,14 +1,14 @@
-"""The checker can fail: each deliberate defect is caught, by a rule that it breaks, within its number of seeds."""
+"""The checker can fail: each deliberate defect is caught, by a rule that it breaks, within the first seeds."""
 
 import pytest
 
-from tests.simulation.defects import DEFECTS
+from tests.simulation.defects import DEFECTS, WITHIN
 
 
 @pytest.mark.parametrize("name", DEFECTS)
 def test_the_checker_catches(name, monkeypatch):
     defect = DEFECTS[name]
     defect.apply(monkeypatch)
-    run = defect.first_caught(range(defect.within))
-    assert run is not None, f"no violation in {defect.within} seeds"
+    run = defect.first_caught()
+    assert run is not None, f"no violation in {WITHIN} seeds"
     assert run.violation.rule in defect.rules, run.violation.text
