@@ -145,7 +145,8 @@ def news(update: Update, twins: Twins, reason: str = "") -> Sequence[News]:
             order.client_order_id or None,
         )
         trade = trade and twins.named(trade, amount(order.filled_qty), streamed=True)
-    stated = report(order, (trade,) if trade else (), reason)
+    # A pairing is only in memory until the next read, so once it is needed, fills are booked from that read alone.
+    stated = report(order, (trade,) if trade and (trade.amends or not twins.disagree) else (), reason)
     if may_inherit(stated):
         unsure = replace(alone(stated, (), None), executions=stated.executions)
         return unsure, Cue(order.id)

@@ -22,7 +22,7 @@ class Twins:
         self._agree = False
         self._heard: dict[str, tuple[str, bool]] = {}
         self._single: dict[_Mark, tuple[str, bool]] = {}
-        self._disagree = False
+        self.disagree = False
 
     def named(self, execution: Execution, cumulative: Decimal | None, streamed: bool) -> Execution:
         if self._agree:
@@ -33,7 +33,7 @@ class Twins:
             self._single = {mark: one for mark, one in self._single.items() if one != (amends, not streamed)}
             return replace(execution, amends=amends)
         if execution.id in self._heard:
-            self._agree = not self._disagree and self._heard[execution.id][1] != streamed
+            self._agree = not self.disagree and self._heard[execution.id][1] != streamed
         elif cumulative:
             mark = execution.broker_id, cumulative, execution.quantity, execution.price
             name, first_streamed = self._single.pop(mark, (execution.id, streamed))
@@ -43,12 +43,13 @@ class Twins:
             self._remember(execution.id, name, streamed)
         return replace(execution, id=self._name(execution.id))
 
-    def renamed(self, ids: Sequence[str]) -> dict[str, str]:
-        """Those of these IDs that go by another name. A restart needs them, because reads overlap."""
-        return {each: name for each in ids if (name := self._name(each)) != each}
+    def renamed(self, ids: Sequence[str]) -> dict[str, str] | None:
+        """Once the channels disagree, which of these IDs go by another name. Reads overlap, so a restart needs it."""
+        return {each: name for each in ids if (name := self._name(each)) != each} if self.disagree else None
 
-    def restore(self, renamed: Mapping[str, str]) -> None:
-        for each, name in renamed.items():
+    def restore(self, renamed: Mapping[str, str] | None) -> None:
+        self.disagree |= renamed is not None
+        for each, name in (renamed or {}).items():
             self._remember(each, name, streamed=False)
 
     def _name(self, each: str) -> str:
@@ -56,7 +57,7 @@ class Twins:
 
     def _remember(self, each: str, name: str, streamed: bool) -> None:
         self._heard[each] = name, streamed
-        self._disagree |= name != each
+        self.disagree |= name != each
         if len(self._heard) > REMEMBERED:
             del self._heard[next(iter(self._heard))]
         if len(self._single) > REMEMBERED:

@@ -1,8 +1,8 @@
 """The venue port, for one Alpaca account."""
 
 import math
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from decimal import Decimal
 from functools import partial
 from urllib.parse import quote, urlencode
@@ -36,7 +36,7 @@ from tradeonce.adapters.alpaca.rest import LIMIT, ONE_REQUEST, Rest, is_missing
 from tradeonce.adapters.alpaca.twins import Twins
 from tradeonce.adapters.secrets import Secret, Source
 from tradeonce.adapters.wire.address import address, host
-from tradeonce.adapters.wire.client import UNREADABLE
+from tradeonce.adapters.wire.client import UNREADABLE, reading
 
 PAPER = "https://paper-api.alpaca.markets"
 LIVE = "https://api.alpaca.markets"
@@ -45,7 +45,7 @@ DATA = "https://data.alpaca.markets"
 REQUESTS_A_MINUTE = 200
 FEES_EVERY = 60.0
 
-_cursor = msgspec.json.Decoder(tuple[Place, Place, dict[str, str]]).decode
+_cursor = msgspec.json.Decoder(tuple[Place, Place, dict[str, str] | None]).decode
 
 
 class Alpaca(Venue):
@@ -120,11 +120,11 @@ class Alpaca(Venue):
         return [await self._report(order) for order in {order.id: order for order in found}.values()]
 
     async def activity(self, cursor: str | None) -> Activity:
-        with _reading("the place kept in its activities"):
-            fills_place, fees_place, renamed = (None, None, {}) if cursor is None else _cursor(cursor)
+        with reading("Alpaca", "the place kept in its activities"):
+            fills_place, fees_place, renamed = (None, None, None) if cursor is None else _cursor(cursor)
         self._twins.restore(renamed)
         rows, fills_place = await lists.since(self._rest, lists.FILLS, fills_place)
-        with _reading("its fills"):
+        with reading("Alpaca", "its fills"):
             executions = facts.executions(rows, self._twins)
         renamed = self._twins.renamed([facts.bare(row.id) for row in rows])
         fees: list[Adjustment] = []
@@ -140,7 +140,7 @@ class Alpaca(Venue):
 
     async def positions(self) -> dict[str, Held]:
         positions = await self._rest.read("/v2/positions", ONE_REQUEST, models.positions, "its positions")
-        with _reading("its positions"):
+        with reading("Alpaca", "its positions"):
             return facts.holdings(positions)
 
     async def balances(self) -> dict[str, Decimal]:
@@ -156,7 +156,7 @@ class Alpaca(Venue):
         if reply.status in (404, 422) and models.problem(reply.body).message:
             raise unknown
         asset = self._rest.parse(reply, models.asset, f"the asset {symbol}")
-        with _reading(f"the asset {symbol}"):
+        with reading("Alpaca", f"the asset {symbol}"):
             found = rules.instrument(symbol, asset)
         if isinstance(found, Unsupported):
             raise found
@@ -171,7 +171,7 @@ class Alpaca(Venue):
             if "/" not in symbol and symbol.strip("."):
                 target = f"/v2/stocks/{quote(symbol, safe='')}/trades/latest{self._feed}"
                 trades[symbol] = (await self._latest(target)).trade
-        with _reading("a price"):
+        with reading("Alpaca", "a price"):
             return {s: price for s in symbols if (trade := trades.get(s)) and (price := facts.amount(trade.p))}
 
     async def session(self) -> Session:
@@ -199,7 +199,7 @@ class Alpaca(Venue):
         return await self._order(order.id) or order if order.lacks_its_stop and not broker_id else order
 
     async def _report(self, order: models.Order) -> Report:
-        with _reading("an order"):
+        with reading("Alpaca", "an order"):
             stated = facts.report(order)
             return await self._successor(order, stated) if facts.may_inherit(stated) else stated
 
@@ -239,11 +239,3 @@ def _hosts(url: str | None, live: bool) -> tuple[httpx.URL, httpx.URL, bool]:
 
 def _order_path(broker_id: str) -> str:
     return f"/v2/orders/{quote(broker_id, safe='')}"
-
-
-@contextmanager
-def _reading(what: str) -> Iterator[None]:
-    try:
-        yield
-    except UNREADABLE as error:
-        raise VenueError(f"Alpaca: {what} cannot be read: {error}") from None

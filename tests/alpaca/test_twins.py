@@ -39,13 +39,15 @@ async def test_fills_a_bust_and_a_fill_in_its_place_across_a_restart(server):  #
         with server.locked() as broker:
             broker.bust(second)
             broker.fill("c1", 2)
-        await until(lambda: len(trades(heard)) == 4)
+        await until(lambda: len(heard) >= 7)
         second_read = await venue.activity(first_read.cursor)
+        with server.locked() as broker:
+            broker.fill("c1", 1)
+        await until(lambda: len(heard) >= 8)
     restarted = Alpaca(key=KEY, secret=SECRET, url=server.url)
     async with restarted.opened():
         again = await restarted.activity(second_read.cursor)
-    assert len(again.executions) == 3
-    assert counted([*trades(heard), *second_read.executions, *again.executions]) == 4
+    assert counted([*trades(heard), *second_read.executions, *again.executions]) == 5
 
 
 async def test_a_bust_finds_a_fill_that_was_read_before_it_was_streamed(server):  # noqa: F811
@@ -59,5 +61,6 @@ async def test_a_bust_finds_a_fill_that_was_read_before_it_was_streamed(server):
         with server.locked() as broker:
             broker.fill("c1", 3)
             broker.bust(trade)
-        await until(lambda: len(trades(heard)) == 3)
-        assert counted([*read, *trades(heard)]) == 3
+        await until(lambda: len(heard) >= 6)
+        later = (await venue.activity(cursor)).executions
+        assert counted([*read, *trades(heard), *later]) == 3
