@@ -34,16 +34,16 @@ def venue_names() -> list[str]:
 
 def make_venue(name: str, options: Mapping[str, object]) -> Venue:
     """`options` are the adapter's keyword arguments. No error raised here shows a value, which may be a secret."""
-    make = _find(name)
+    make = _find(str(name))
     venue = make(**_arguments(name, make, options))
     if not isinstance(venue, Venue):
         raise InvalidInput(f"the entry point for the venue {name} gave a {type(venue).__name__}, which is not a Venue")
     return venue
 
 
-def _find(name: object) -> Callable[..., object]:
+def _find(name: str) -> Callable[..., object]:
     # An installed package cannot take over a built-in name, and with it that broker's credentials.
-    if isinstance(name, str) and name in BUILT_IN:
+    if name in BUILT_IN:
         points = {EntryPoint(name, BUILT_IN[name], GROUP)}
     else:
         points = set(entry_points(group=GROUP, name=name))

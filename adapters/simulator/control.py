@@ -27,7 +27,8 @@ _BROKER = {
     "set_price": "symbol price",
     "set_position": "symbol quantity price?",
     "trade": "symbol side quantity price?",
-    "place": "symbol side quantity limit_price? stop_price? time_in_force? oco_stop_price? trail_amount?",
+    "place": "symbol side quantity limit_price? stop_price? time_in_force? "
+    "oco_stop_price? trail_amount? trail_percent?",
     "bracket": "symbol side quantity take_profit stop_loss limit_price? time_in_force?",
     "fill": "order quantity? price?",
     "cancel": "order",
@@ -46,7 +47,7 @@ _BROKER = {
 _FAULTS = {"lag": "orders? executions? positions?", "outage": "duration?", "drop_streams": "", "calm": ""}
 _TYPES: dict[str, type] = {
     **dict.fromkeys(("quantity", "price", "limit_price", "stop_price", "ratio"), Decimal),
-    **dict.fromkeys(("oco_stop_price", "trail_amount", "take_profit", "stop_loss"), Decimal),
+    **dict.fromkeys(("oco_stop_price", "trail_amount", "trail_percent", "take_profit", "stop_loss"), Decimal),
     **dict.fromkeys(("orders", "executions", "positions", "duration"), float),
 }
 

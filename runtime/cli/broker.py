@@ -20,7 +20,7 @@ _FAULT = "NAME[,NAME...][@REQUEST]"
 
 def broker(
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8651,
-    dialect: Annotated[str, Option(help="The wire protocol to speak.")] = "alpaca",
+    dialect: Annotated[str, Option(help="The wire protocol to speak: alpaca, binance or kite.")] = "alpaca",
     seed: Annotated[int | None, Option(help="Makes IDs, partial fills and faults repeatable.")] = None,
     price: Annotated[list[str] | None, Option(metavar="SYMBOL=PRICE", help="A starting price.")] = None,
     fault: Annotated[
