@@ -96,7 +96,7 @@ class Account:
 
         with self.running(rng.choice(("asyncio", "trio"))) as life:
             if moment in ("opening", "trading"):
-                life.listen(1 if moment == "opening" else rng.randint(2, 300))
+                life.listen(1 if moment == "opening" else rng.randint(2, 200))
                 time.sleep(rng.uniform(0, 0.04 if moment == "opening" else 0.005))
             else:
                 with self.server.locked() as broker:

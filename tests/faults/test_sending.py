@@ -236,3 +236,18 @@ async def test_retries_multiply(fault, autojump_clock):
         assert (await rt.wait("k", 30)).state == "filled"
         assert await positions(rig, rt) == {"AAA": 10}
     assert len(rig.requests("submit")) == 1
+
+
+@pytest.mark.parametrize("rate_limit", [None, (1000, 1)])
+async def test_a_run_of_exits_that_each_need_a_reading_does_not_starve_entries(rate_limit, autojump_clock):
+    rig = Rig(rate_limit=rate_limit)
+    rig.faults.rate(1, "slow", "positions", seconds=0.2)
+    async with rig.running() as rt, trio.open_nursery() as tasks:
+        for number in range(40):
+            tasks.start_soon(rt.submit, sell(f"exit-{number}", symbol="BBB", reduce_only=True))
+            if number == 5:
+                rig.faults.drop_streams()
+            if number > 5:
+                tasks.start_soon(rt.submit, buy(f"entry-{number}"))
+            await trio.sleep(0.1)
+        assert rig.broker.positions.get("AAA", 0) >= 330
