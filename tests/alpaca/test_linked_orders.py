@@ -137,3 +137,18 @@ async def test_an_exit_sells_once(kind, server, tmp_path, terms, fault, prices, 
         assert (await runtime.book()).positions == {}
         with locked():
             assert (broker.positions, broker.open_orders) == ({}, [])
+
+
+async def test_a_pair_outlives_the_runtime_and_is_cancelled_whole(server, tmp_path):
+    async with running("alpaca", server, tmp_path / "main.db") as (runtime, _):
+        await runtime.submit(Intent(key="exit", symbol="ABCD", quantity=10, **OCO))
+        await until(lambda: server.dialect.broker.book.orders)
+    with server.locked() as broker:
+        broker.fill(broker.open_orders[0], 4)
+    async with running("alpaca", server, tmp_path / "main.db") as (runtime, _):
+        await runtime.reconcile()
+        await runtime.cancel("exit")
+        status = await runtime.wait("exit", timeout=30)
+        assert (status.state, status.filled, (await runtime.book()).positions) == ("cancelled", 4, {"ABCD": 6})
+    with server.locked() as broker:
+        assert (len(broker.orders), broker.open_orders) == (2, [])
