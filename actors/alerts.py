@@ -8,7 +8,7 @@ from tradeonce.actors.records import Alert, AllClear
 
 log = logging.getLogger("tradeonce")
 
-NOTICES = frozenset({"overfill", "turned_up", "second_order", "person_needed", "exit_failed"})
+NOTICES = frozenset({"overfill", "turned_up", "late_fill", "second_order", "person_needed", "exit_failed"})
 """Codes of alerts about something that has already happened. They stand until an operator dismisses them."""
 
 

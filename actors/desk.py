@@ -126,8 +126,12 @@ class Desk:
         actor = await self.actor(key)
         if plan := actor.progress.plan:
             raise Refused(f"{key!r} is a {plan.form.kind}, and {action} takes a single intent; submit a new one")
-        if (parent := actor.progress.parent) in self._engine.parents.live:
+        parent = actor.progress.parent
+        if parent in self._engine.parents.live:
             raise Refused(f"{key!r} belongs to {parent!r}, which is still live")
+        if parent is not None and not ((above := (await self.actor(parent)).progress.plan) and above.has_legs):
+            raise Refused(f"{key!r} was sized by {parent!r}, which has ended; submit that again under a new key")
+        actor = await self.actor(key)
         return actor
 
     async def _hear_verdict(self, actor: IntentActor) -> None:

@@ -41,7 +41,8 @@ def alert_before_forgotten(engine: Engine) -> None:
 
 
 def alert_on_flag(engine: Engine, progress: Progress, flag: Flagged) -> None:
-    if flag.code != "late_fill":
+    # A parent that has ended places no exits for a fill that comes after it.
+    if flag.code != "late_fill" or (progress.parent is not None and progress.parent not in engine.parents.live):
         terms = progress.terms
         text = f"{flag.text}. {terms.key!r} asked to {terms.side} {terms.quantity} and has traded {progress.filled}"
         action = f"read `tradeonce explain {shlex.quote(terms.key)}`, and trade out of any excess"

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from tests.rig import Rig, crash, settle
-from tradeonce import Bracket, InvalidInput, Oco, Unsupported
+from tradeonce import Bracket, InvalidInput, Oco, Refused, Unsupported
 from tradeonce.adapters.paper import Paper
 
 pytestmark = pytest.mark.trio
@@ -170,3 +170,14 @@ async def test_leaving_straight_after_submitting_still_places_the_protection(aut
         await rt.submit(bracket())
     assert (rig.broker.positions, stopped(rig)) == ({"AAA": 10}, 10)
     assert trio.current_time() < 2
+
+
+async def test_an_ended_brackets_entry_cannot_be_requeued_and_its_late_fill_alerts(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        await settle(rt, bracket(limit_price=90, cancel_after=5), 30)
+        with pytest.raises(Refused, match="has ended"):
+            await rt.requeue("k~~1")
+        rig.broker.fill(next(iter(rig.broker.orders)).id, 3)
+        await trio.sleep(1)
+        assert await alerts(rt) == {"late_fill"}
