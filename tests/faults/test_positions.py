@@ -6,6 +6,7 @@ import trio
 from tests.faults.looking import alerts, holding, positions, resting
 from tests.rig import Rig, buy, crash, sell, settle
 from tradeonce import Bracket, Limits
+from tradeonce.adapters.paper import Paper
 
 pytestmark = pytest.mark.trio
 
@@ -29,7 +30,9 @@ async def test_stop_removed_and_the_exit_refused_raises_an_alert_at_once(autojum
 @pytest.mark.parametrize("refusals", [1, 100])
 async def test_a_brackets_stop_removed_and_the_exit_refused_is_restored_or_raises_an_alert(refusals, autojump_clock):
     rig = Rig()
-    async with rig.running() as rt:
+    venue = Paper(rig.broker)
+    venue.features = frozenset()  # With no linked orders, the stop must be cancelled to make way for the exit.
+    async with rig.running(venue=venue) as rt:
         await settle(rt, Bracket(key="k", symbol="AAA", side="buy", quantity=10, stop_loss=95, take_profit=110), 5)
         assert [order.remaining for order in rig.broker.open_orders if order.stop_price] == [10]
         rig.broker.reject_next("the symbol is halted", count=refusals)
