@@ -29,6 +29,7 @@ log = logging.getLogger("tradeonce")
 
 _BREAKER_TRIPS_AT = 5
 _STREAM_ALERT_AT = 6
+_READS_FOR_A_SALE = 8
 _READING = (Hold.LOOK, Hold.PASS)
 _FAILURES = (Result.UNKNOWN, Result.NOT_SENT)
 
@@ -97,7 +98,8 @@ class Gateway:
         if self.closed or self.in_flight >= self._engine.settings.max_in_flight:
             return None
         # A backlog would take the capacity that a sale is about to need, again in every window.
-        if self._entries and not is_exit and any(hold in _READING for hold in self.held.values()):
+        backlog = self._entries and not is_exit and self.expected_wait(False, self.queued + _READS_FOR_A_SALE) > 0
+        if backlog and any(hold in _READING for hold in self.held.values()):
             return None
         return self._venue.pacer.wait(self._venue.submit_cost, ORDERS)
 
