@@ -19,7 +19,7 @@ import anyio
 import httpx
 
 from bench.processes import Served
-from tradeonce import Intent, Overloaded, VenueError
+from tradeonce import Intent, Overloaded, Refused, UnknownKey, VenueError
 from tradeonce.client import Client
 
 SYMBOLS = [f"S{letter}" for letter in "ABCDEFGHIJKLMNOPQRST"]
@@ -68,6 +68,12 @@ async def trade(rt: Client, key: str, rng: random.Random) -> None:
         await rt.submit(intent)
         if not (await rt.wait(key, 2 if rests else 20)).final:
             await rt.cancel(key)
+    # A rejection whose reply was lost leaves no order to find, so an operator has to settle it.
+    with suppress(UnknownKey):
+        while not (status := await rt.wait(key, 15)).final:
+            if status.code == "unresolved":
+                with suppress(VenueError, Refused):
+                    await rt.resolve(key, reason="the broker has no such order")
 
 
 async def soak(daemon: Served, broker: httpx.AsyncClient, seconds: float, rate: float, seed: int) -> list[str]:
@@ -82,6 +88,7 @@ async def soak(daemon: Served, broker: httpx.AsyncClient, seconds: float, rate: 
         background.start_soon(follow)
         began = anyio.current_time()
         async with anyio.create_task_group() as callers:
+            callers.cancel_scope.deadline = began + seconds + 120
             for number in range(int(seconds * rate)):
                 await anyio.sleep_until(began + number / rate)
                 callers.start_soon(trade, rt, f"soak-{number}", random.Random(rng.random()))
@@ -90,7 +97,7 @@ async def soak(daemon: Served, broker: httpx.AsyncClient, seconds: float, rate: 
                     by_hand = {"symbol": rng.choice(SYMBOLS), "side": "buy", "quantity": 7}
                     (await broker.post("/sim/trade", json=by_hand)).raise_for_status()
         (await broker.post("/sim/calm")).raise_for_status()
-        with anyio.move_on_after(120):
+        with anyio.move_on_after(60):
             while not (await rt.reconcile()).complete or (await rt.health()).live_intents:
                 await anyio.sleep(1)
         statuses = page = await rt.intents(limit=1000)
