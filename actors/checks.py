@@ -106,7 +106,7 @@ def _look_alike(risk: Risk, new: Proposal) -> Verdict | None:
         return None
     doubts = list(side.unknown.values())
     for doubt in side.unanswered.values():
-        if new.now - doubt.since <= _UNANSWERED_FOR:
+        if 0 <= new.now - doubt.since <= _UNANSWERED_FOR:
             break
         doubts.append(doubt)
     for doubt in doubts:

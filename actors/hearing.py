@@ -1,8 +1,10 @@
 """How an intent takes in the broker's news: F2, F3, and R2's outside edits."""
 
+from typing import TypeGuard
+
 from msgspec.structs import replace
 
-from tradeonce.actors.messages import Absorb, Reconcile
+from tradeonce.actors.messages import Absorb, Reconcile, SendQuery
 from tradeonce.actors.order import Order, first_seen, merge
 from tradeonce.actors.records import Executed, Flagged
 from tradeonce.actors.states import (
@@ -31,6 +33,9 @@ def hear(step: Step, news: Report | Execution, cause: str = "news", index: int |
         replaces = news.replaces if isinstance(news, Report) else None
         index = _join(step, first_seen(news, step.now, news.client_id, replaces), cause)
     before = step.orders[index]
+    if step.progress.terms.oco_stop_price is not None and _hides_its_stop(step, before, news, cause):
+        news = replace(news, state=ACKNOWLEDGED)
+        step.effects.append(SendQuery(index, replace(step.ref(index), broker_id=news.broker_id)))
     order, fresh = merge(before, news)
     if order.state is CANCELLED and (before.state is REPLACED or step.progress.child_deadline is not None):
         order = replace(order, state=REPLACED)
@@ -73,6 +78,18 @@ def expects_prompt_end(step: Step) -> bool:
         # Only a lookup shows which order is its linked stop.
         return step.orders[-1].sends > 0
     return (terms.is_market and not terms.wait_for_open) or terms.time_in_force in _PROMPT
+
+
+def _hides_its_stop(step: Step, order: Order, news: Report | Execution, cause: str) -> TypeGuard[Report]:
+    """A pair's limit order may have been cancelled because its stop filled, and only a lookup must name that stop."""
+    return (
+        isinstance(news, Report)
+        and news.state is CANCELLED
+        and not (news.legs or cause.startswith("query"))
+        and order.state in LIVE
+        and order.sends > 0
+        and order is step.orders[-1]
+    )
 
 
 def _find(step: Step, broker_id: str | None, client_id: str | None) -> int | None:

@@ -47,7 +47,7 @@ class Passes:
         self.balances: dict[str, Decimal] = {}
         self.as_of: float | None = None
         self.differences = 0
-        self.asked_at = 0.0
+        self.asked_at = self.answered_at = 0.0
 
     def set_cursor(self, cursor: str) -> None:
         if cursor != self.cursor:
@@ -65,7 +65,9 @@ class Passes:
         began = anyio.current_time()
         activity = await venue.activity(self.cursor)
         await engine.directory.deliver([*activity.executions, *activity.adjustments])
-        engine.mailroom.post(self.set_cursor, activity.cursor)
+        # An actor that keeps crashing drops its news, which must be read again after the restart.
+        if not engine.risk.stuck:
+            engine.mailroom.post(self.set_cursor, activity.cursor)
         ours = [
             (actor, index)
             for actor in engine.directory.live.values()
@@ -177,6 +179,7 @@ class Passes:
         before = {holding: mark(exposure) for holding, exposure in risk.account.items()}
         self.asked_at = anyio.current_time()
         positions = await self._engine.venue.positions()
+        self.answered_at = anyio.current_time()
         self.theirs = {holding: held.quantity for holding, held in positions.items() if held.quantity}
         gaps = {}
         for holding in {**risk.account, **self.theirs}:

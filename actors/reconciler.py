@@ -169,7 +169,7 @@ class Reconciler:
         if gaps is not None:
             # A late reply is read again, but only once: a broker that is always slow must still get its exits.
             late = now - self.passes.asked_at > LOOK_AGE
-            self._look = (now if late and self._look_was_late else self.passes.asked_at, gaps)
+            self._look = (self.passes.answered_at if late and self._look_was_late else self.passes.asked_at, gaps)
             self._look_was_late = late
         if full:
             self._last, self._last_ended = (self._begun, Reconciliation(problem is None, True, problem or "")), now

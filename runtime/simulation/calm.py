@@ -1,10 +1,12 @@
 """The checks that must hold once nothing has gone wrong for a while."""
 
+from contextlib import suppress
 from decimal import Decimal
 
 import trio
 
 from tradeonce.actors.alerts import NOTICES
+from tradeonce.actors.errors import Refused, VenueError
 from tradeonce.actors.intent import BUY, SELL
 from tradeonce.actors.progress import Status
 from tradeonce.actors.states import UNKNOWN
@@ -36,9 +38,7 @@ async def calm(world: World, wait: float = 30) -> None:
     for order in world.broker.open_orders:
         if order.id not in world.truth.key_of:
             world.broker.cancel(order)
-    for status in await rt.cancel_all():
-        if status.state == "unknown" and status.form is None:
-            await rt.resolve(status.key)
+    await rt.cancel_all()
     await _settled(world, wound_down=True)
     await check_recovery(world)
     await check_records(world)
@@ -53,7 +53,12 @@ async def _settled(world: World, wound_down: bool = False) -> Runtime:
     while True:
         rt = (await world.running()).runtime
         await trio.sleep(1)
-        await _accept_unexplained(world, rt)
+        # The broker's rate limit, or a trade just made, may have the operator try again later.
+        with suppress(Refused, VenueError):
+            await _accept_unexplained(world, rt)
+            for status in await rt.intents(state="unknown") if wound_down else ():
+                if status.form is None:
+                    await rt.resolve(status.key)
         if not (complaints := await _complaints(world, rt, wound_down)):
             return rt
         if trio.current_time() > deadline:

@@ -7,7 +7,7 @@ import msgspec
 
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.progress import Progress, Status
-from tradeonce.actors.records import Admitted, Attempt, Changed, Executed, Record, Transition
+from tradeonce.actors.records import Admitted, Attempt, Changed, Executed, Record, Reply, Transition
 from tradeonce.actors.states import NOT_PLACED, UNKNOWN
 from tradeonce.actors.store import Batch
 from tradeonce.actors.values import ZERO
@@ -17,7 +17,7 @@ from tradeonce.adapters.stores.inline import Disk
 from tradeonce.simulation.coverage import count
 from tradeonce.simulation.forms import Forms, root
 from tradeonce.simulation.promises import Promises
-from tradeonce.simulation.scenario import SLOWEST_REPLY, Scenario
+from tradeonce.simulation.scenario import Scenario
 from tradeonce.simulation.timeline import Timeline, true_time
 from tradeonce.simulation.truth import Sent, Truth
 
@@ -27,7 +27,6 @@ _PLACED_NOTHING = (Result.THROTTLED, Result.NOT_SENT, Result.REJECTED)
 _LOOK_AGE = 2.0
 _UNANSWERED_FOR = 1.0
 _GIVEN_UP = (UNKNOWN, NOT_PLACED, "resolve")
-_REST_OF_A_PASS = 3 * SLOWEST_REPLY
 
 
 class Checker:
@@ -53,7 +52,7 @@ class Checker:
         if (sent := truth.sent.get(ticket.client_id)) is None:
             sent = truth.sent[ticket.client_id] = Sent(ticket.client_id, intent, ticket.quantity, true_time())
             truth.sent_for[intent.key].append(sent)
-        sent.quantity = ticket.quantity
+        sent.quantity, sent.clock_moved = ticket.quantity, self._timeline.clock_moved
         self._may_send_again(sent)
         sent.submits, sent.in_transit, sent.unsettled = sent.submits + 1, sent.in_transit + 1, sent.unsettled + 1
         records = self._stored(intent.key)
@@ -73,7 +72,6 @@ class Checker:
     def answered(self, sent: Sent, outcome: Outcome) -> None:
         sent.in_transit -= outcome.result is Result.NOT_SENT
         sent.unsettled -= outcome.result in _PLACED_NOTHING
-        sent.rejected |= outcome.result is Result.REJECTED
 
     def _may_send_again(self, sent: Sent) -> None:
         intent = sent.intent
@@ -170,7 +168,7 @@ class Checker:
             if (sent.intent.symbol, sent.intent.side) == (intent.symbol, intent.side)
             and sent.intent.key != intent.key
             and sent.submits == sent.unsettled == 1
-            and true_time() - sent.at > _UNANSWERED_FOR
+            and true_time() - sent.at > _UNANSWERED_FOR + min(self._timeline.clock_moved - sent.clock_moved, 1)
             and not (sent.given_up or self._truth.has_heard_of(sent))
         ]
 
@@ -212,14 +210,16 @@ class Checker:
             self._admitted_at[record.intent.key] = true_time()
             if progress.parent:
                 self.forms.admitted(record.intent, bool(progress.orders))
+        elif type(record) is Reply and (record.action, record.result) == ("submit", Result.REJECTED):
+            # Counted once it is committed, since a crash may take the reply with it.
+            truth.sent[record.order].rejected = True
         elif type(record) is Changed and record.code == "traded_outside" and progress and progress.verdict:
             self.claimed[progress.intent.key] = progress.verdict.claimed
         elif type(record) is Transition and (record.before, record.after, record.cause) == _GIVEN_UP:
             sent = truth.sent.get(record.client_id or "")
             if sent is not None:
-                shown_by = true_time() - self._scenario.lag - _REST_OF_A_PASS
-                if any(order.created_at < shown_by for order in truth.placed(sent)):
-                    self._fail("U4", sent.intent, "was declared not placed, though the broker had long shown it")
+                if not sent.not_found or any(truth.knows(order.id) for order in truth.placed(sent)):
+                    self._fail("U4", sent.intent, "was declared not placed without a lookup, or against what was told")
                 truth.give_up(sent)
 
     def _tells_the_truth(self, progress: Progress) -> None:

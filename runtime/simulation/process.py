@@ -166,6 +166,8 @@ class _Venue(Paper):
     async def lookup(self, order: OrderRef) -> Report | None:
         report = await self._slowly(super().lookup(order))
         self._tell([report])
+        if report is None and (sent := self._world.truth.sent.get(order.client_id or "")):
+            sent.not_found = True
         return report
 
     async def stream(self, hear: Callable[[News], None]) -> None:

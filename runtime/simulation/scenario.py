@@ -10,7 +10,6 @@ from tradeonce.actors.limits import Budget, Limits
 from tradeonce.adapters.simulator import Listing
 
 PRICE = 100
-SLOWEST_REPLY = 4.0
 
 
 class Scenario(Struct, frozen=True, kw_only=True, repr_omit_defaults=True):

@@ -8,7 +8,6 @@ from random import Random
 
 from tradeonce.actors.intent import BUY, SELL
 from tradeonce.adapters.simulator import Fault, Order, Refusal
-from tradeonce.simulation.scenario import SLOWEST_REPLY
 from tradeonce.simulation.truth import Move
 from tradeonce.simulation.world import World
 
@@ -16,7 +15,7 @@ _MOST_SKEW = 25.0
 _SECONDS = {
     Fault.LATE_ARRIVAL: (0.1, 1, 4, 12, 25),
     Fault.THROTTLED: (0.2, 1, 3),
-    Fault.SLOW: (0.3, 2, SLOWEST_REPLY),
+    Fault.SLOW: (0.3, 2, 4),
     Fault.EVENT_DELAYED: (0.2, 2, 10),
     Fault.EVENT_REPEATED: (0, 1, 20),
     Fault.EVENT_REORDERED: (0.5, 5),

@@ -28,7 +28,9 @@ class Sent(Struct):
     in_transit: int = 0
     unsettled: int = 0
     """Requests that no reply has shown to have placed nothing."""
+    clock_moved: float = 0.0
     rejected: bool = False
+    not_found: bool = False
     given_up: bool = False
 
 

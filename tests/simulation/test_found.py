@@ -1,0 +1,113 @@
+"""Faults that seeds found or came near, each made by script so that it does not depend on what a seed draws."""
+
+from decimal import Decimal
+
+import trio
+from msgspec.structs import replace
+
+from tests.rig import buy, sell
+from tradeonce.actors.venue import Report
+from tradeonce.adapters.paper import Paper
+from tradeonce.adapters.simulator import Listing
+from tradeonce.simulation.calm import calm
+from tradeonce.simulation.client import Client
+from tradeonce.simulation.scenario import Scenario
+from tradeonce.simulation.world import World
+
+
+def play(steps, **scenario):
+    world = World(Scenario(**scenario))
+
+    async def script(world):
+        await world.running()
+        await trio.sleep(5)
+        await steps(world, Client(world))
+        await trio.sleep(20)
+        world.broker.faults.calm()
+        await calm(world, wait=0)
+
+    timeline = world.play(script)
+    assert timeline.violation is None, "\n".join(timeline.lines())
+    return world.broker.book
+
+
+def test_a_twin_is_seen_after_the_clock_is_set_back():
+    async def steps(world, client):
+        world.broker.reject_next()
+        await client.submit(buy("a"))
+        await trio.sleep(1)
+        world.skew = -10
+        world.broker.trade("AAA", "buy", 10)
+        await client.requeue("a")
+
+    assert play(steps).account.quantity("AAA") == 10
+
+
+def test_a_fresh_key_is_denied_after_the_clock_is_set_back():
+    async def steps(world, client):
+        world.broker.faults.next("request_lost", seconds=4)
+        await client.submit(buy("a"))
+        await trio.sleep(3)
+        world.skew = -10
+        await client.submit(buy("b"))
+
+    assert play(steps).orders == []
+
+
+def test_a_resend_that_is_rejected_is_the_last():
+    async def steps(world, client):
+        world.broker.faults.next("request_lost")
+        world.broker.reject_next()
+        await client.submit(buy("a", limit_price=101))
+
+    assert play(steps, broker={"duplicates": "forever"}).orders == []
+
+
+def test_an_execution_that_a_failing_actor_dropped_is_read_again():
+    async def steps(world, client):
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(1)
+        world.broker.faults.rate(1, "event_lost")
+        world.broker.fill(world.broker.orders[0])
+        world.failing_decisions = 4
+
+    listings = {"AAA": Listing(fee_rate=Decimal("0.01"))}
+    assert play(steps, broker={"fees": "execution", "listings": listings}).account.quantity("AAA") == Decimal("9.9")
+
+
+def test_a_cancel_that_a_failing_actor_dropped_is_not_confirmed():
+    async def steps(world, client):
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(1)
+        world.failing_decisions = 4
+        assert await client.cancel("a") is None
+
+    play(steps)
+
+
+def test_a_submit_that_meets_an_orderly_stop_crashes_nothing():
+    async def steps(world, client):
+        world.broker.faults.next("slow", seconds=3)
+        await client.submit(buy("a"))
+        world.broker.faults.next("slow", "instrument", seconds=1)
+        world.tasks.start_soon(client.submit, buy("b", symbol="BBB"))
+        await trio.sleep(0.5)
+        world.process.leave()
+
+    assert play(steps, symbols=("AAA", "BBB")).account.held.keys() == {"AAA"}
+
+
+def test_a_pair_whose_limit_order_is_reported_cancelled_without_its_stop_is_looked_up(monkeypatch):
+    stream = Paper.stream
+
+    async def without_legs(self, hear):
+        await stream(self, lambda news: hear(replace(news, legs=()) if isinstance(news, Report) else news))
+
+    async def steps(world, client):
+        world.broker.faults.next("reply_lost", seconds=1)
+        await client.submit(sell("a", limit_price=105, oco_stop_price=101))
+        status = await client.wait("a", 10)
+        assert (status.state, status.filled) == ("filled", 10)
+
+    monkeypatch.setattr(Paper, "stream", without_legs)
+    play(steps, opening={"AAA": 10}, features=frozenset({"oco"}))
