@@ -143,9 +143,10 @@ def _queried(step: Step, message: m.Queried) -> None:
     step.records.append(Reply(order.name, order.attempts, "query", result, reason=message.failure or ""))
     if report is not None:
         amended_at = order.amended_at
-        if amended_at is not None and report.state is FILLED and step.now - amended_at > step.policy.lag + 5:
+        predates = amended_at is not None and report.state is FILLED and report.at <= amended_at
+        if amended_at is not None and predates and step.now - amended_at > step.policy.lag + 5:
             # The broker has had time to reopen the order after the bust, and has not.
-            report = replace(report, at=max(report.at, amended_at + 0.001), filled=order.filled)
+            report = replace(report, at=amended_at + 0.001, filled=order.filled)
         hear(step, report, f"query {order.attempts}", index)
     was, order = order, step.orders[index]
     if order.state is UNKNOWN:

@@ -57,6 +57,10 @@ def hear(step: Step, news: Report | Execution, cause: str = "news", index: int |
 def absorb(step: Step, message: Absorb) -> None:
     """Take over an order whose fills are already in the position."""
     found = message.order
+    goes_on = found.state is REPLACED or (found.state is CANCELLED and step.progress.terms.oco_stop_price is not None)
+    if goes_on:
+        # Its successor or its stop may have traded, and only a lookup names them. Until then it counts as working.
+        found = replace(found, state=PARTIALLY_FILLED if found.filled else ACKNOWLEDGED, ended=None, ended_at=0.0)
     index = _find(step, found.broker_id, found.client_id)
     if index is None:
         _join(step, found, "matched", ours=message.issued > 0)
@@ -70,6 +74,8 @@ def absorb(step: Step, message: Absorb) -> None:
         order = replace(order, state=FILLED if found.filled >= order.quantity else found.ended or PARTIALLY_FILLED)
     step.put(index, order, "matched")
     _react(step, index, before)
+    if goes_on:
+        step.effects.append(SendQuery(index, step.ref(index)))
 
 
 def expects_prompt_end(step: Step) -> bool:
@@ -109,7 +115,8 @@ def _join(step: Step, order: Order, cause: str, ours: bool = False) -> int:
         text = f"the broker shows a second order, {order.broker_id}, under client order ID {order.client_id}"
         step.records.append(Flagged("second_order", order.name, text))
     cancelling = progress.cancelled or progress.child_deadline is not None
-    index = step.add(replace(order, cancelling=cancelling), cause)
+    linked = order.linked or any(one.linked and order.parent in (one.name, one.broker_id) for one in step.orders)
+    index = step.add(replace(order, cancelling=cancelling, linked=linked), cause)
     step.check_later(index)
     return index
 

@@ -42,7 +42,7 @@ class Order(Struct, frozen=True, omit_defaults=True, gc=False):
     filled: Decimal = ZERO
     value: Decimal = ZERO
     linked: bool = False
-    """It is the stop of a one-cancels-other pair, and the other order holds the reservation for both."""
+    """It is one of a one-cancels-other pair, and the other order holds the reservation for both."""
     cancelling: bool = False
     unresolved: bool = False
     code: str = ""

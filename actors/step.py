@@ -147,12 +147,20 @@ class Step:
         self.records.append(Attempt(order.name, order.attempts, "cancel"))
         self.effects.append(SendCancel(index, order.attempts, self.ref(index)))
 
+    def _reserve_the_larger(self) -> None:
+        """Of two linked orders only one trades, so the one with more left to trade holds the reservation."""
+        for index, order in enumerate(self.orders):
+            if order.linked and order.state in LIVE:
+                holders = [(place, other) for place, other in enumerate(self.orders) if other.reserved]
+                if order.quantity - order.filled > sum(other.reserved for _, other in holders):
+                    self.put(index, replace(order, linked=False), "unlinked")
+                    for place, other in holders:
+                        self.put(place, replace(other, linked=True), "linked")
+
     def finish(self) -> Progress:
         progress, orders = self.progress, self.orders
-        if len(orders) > 1 and not any(order.reserved for order in orders):
-            for index, order in enumerate(orders):
-                if order.linked and order.state in LIVE:
-                    self.put(index, replace(order, linked=False), "unlinked")
+        if len(orders) > 1 and progress.terms.oco_stop_price is not None:
+            self._reserve_the_larger()
         filled, live = ZERO, None
         for order in orders:
             filled += order.filled

@@ -111,3 +111,45 @@ def test_a_pair_whose_limit_order_is_reported_cancelled_without_its_stop_is_look
 
     monkeypatch.setattr(Paper, "stream", without_legs)
     play(steps, opening={"AAA": 10}, features=frozenset({"oco"}))
+
+
+def test_a_pair_reserves_its_stop_once_a_person_has_made_that_the_larger():
+    async def steps(world, client):
+        await client.submit(sell("a", limit_price=105, oco_stop_price=95))
+        await trio.sleep(1)
+        world.broker.edit(world.broker.orders[1], 14)
+        await trio.sleep(1)
+        assert (await client.status("a")).reserved == 14
+        world.broker.replace(world.broker.orders[0], limit_price=106)
+        await trio.sleep(1)
+        assert (await client.status("a")).reserved == 14
+
+    play(steps, opening={"AAA": 20}, features=frozenset({"oco"}))
+
+
+def test_a_fill_after_a_correction_is_not_lost_when_only_a_lookup_shows_it():
+    async def steps(world, client):
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(1)
+        world.broker.correct(world.broker.fill(world.broker.orders[0], 7), price=89)
+        await trio.sleep(10)
+        world.broker.faults.rate(1, "event_lost")
+        world.broker.faults.lag(executions=5)
+        world.broker.fill(world.broker.orders[0])
+        await client.call("reconcile", None, lambda rt: rt.reconcile())
+        assert (await client.status("a")).filled == 10
+
+    play(steps, lag=5)
+
+
+def test_an_order_replaced_by_hand_before_it_was_matched_keeps_its_intent_live():
+    async def steps(world, client):
+        world.broker.faults.next("reply_lost")
+        world.broker.faults.rate(1, "event_anonymous")
+        world.broker.faults.lag(orders=2)
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(1.9)
+        world.broker.replace(world.broker.orders[0], 10)
+        assert (await client.wait("a", 30)).state == "working"
+
+    play(steps, lag=2)
