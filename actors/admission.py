@@ -230,7 +230,7 @@ class Admission:
 
     def _to_price(self, terms: Intent, instrument: Instrument, rules: Rules, caller: Caller | None) -> tuple[str, ...]:
         if terms.reduce_only:
-            return ()
+            return (instrument.symbol,) if caller and caller.pays_for_exits else ()
         if rules.needs_all_prices:
             risk, priced_as = self._engine.risk, self._engine.market.priced_as
             held = (priced_as(name) for name, one in risk.account.items() if one.worst(BUY) or one.worst(SELL))

@@ -40,6 +40,10 @@ class Proposal(Struct, gc=False):
         last = self.last_price(self.instrument.symbol)
         return last and max(intent.limit_price or ZERO, intent.stop_price or ZERO, last)
 
+    @property
+    def budgeted(self) -> bool:
+        return not self.intent.reduce_only or (self.caller is not None and self.caller.pays_for_exits)
+
     def added(self, price: Decimal) -> Decimal:
         """The notional that this order adds to the one it replaces."""
         return max(self.quantity * price - self.held * (self.held_price or price), ZERO)
@@ -49,20 +53,24 @@ def check(risk: Risk, new: Proposal) -> Verdict | None:
     intent = new.intent
     verdict = _look_alike(risk, new) or _signature_cap(risk, new)
     if verdict or intent.reduce_only:
-        return verdict
+        return verdict or _over_budget(risk, new)
     if verdict := recheck(risk, new):
         return verdict
     for scope in new.rules.scopes:
         if verdict := _activity_limits(risk, new, scope):
             return verdict
-    if new.rules.scopes or new.caller:
+    return _over_budget(risk, new) if new.rules.scopes or new.caller else None
+
+
+def _over_budget(risk: Risk, new: Proposal) -> Verdict | None:
+    if new.budgeted:
         for name, words, budget, daily in _budgets(new):
             spent = risk.spent_of(name, new.now, daily)
             if budget.orders is not None and spent.orders >= budget.orders:
                 return denial("budget", f"the budget {words} is {budget.orders} orders, and {spent.orders} are used")
             if budget.notional is not None:
                 if (price := new.price) is None:
-                    return _no_price(f"the budget {words}", intent.symbol)
+                    return _no_price(f"the budget {words}", new.intent.symbol)
                 if spent.notional + (more := new.added(price)) > budget.notional:
                     reason = f"the budget {words} is {budget.notional} notional; {spent.notional} is used"
                     return denial("budget", f"{reason}, and this order adds {more}")
@@ -87,7 +95,7 @@ def charge(risk: Risk, new: Proposal) -> None:
         name, signature = risk.signature(new.intent, new.instrument.holding, new.now)
         if new.requeue or signature.failed:
             risk.set_signature(name, Signature(signature.day, signature.repeats + 1, signature.failed))
-    if new.intent.reduce_only or not (new.rules.scopes or new.caller):
+    if not (new.rules.scopes or new.caller) or not new.budgeted:
         return
     for scope in new.rules.scopes:
         if scope.limits.max_orders_per_minute is not None:

@@ -37,6 +37,8 @@ class Caller(Struct, frozen=True):
     run_budget: Budget | None = None
     confined: bool = False
     """Its targets and flattens cancel only its own intents."""
+    pays_for_exits: bool = False
+    """Its `reduce_only` orders meet budgets too, so that it cannot sell off the account. Set for an agent."""
 
 
 class Limits(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
