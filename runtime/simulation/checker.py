@@ -168,7 +168,7 @@ class Checker:
             if (sent.intent.symbol, sent.intent.side) == (intent.symbol, intent.side)
             and sent.intent.key != intent.key
             and sent.submits == sent.unsettled == 1
-            and true_time() - sent.at > _UNANSWERED_FOR + min(self._timeline.clock_moved - sent.clock_moved, 1)
+            and true_time() - sent.at > _UNANSWERED_FOR + self._timeline.clock_moved - sent.clock_moved
             and not (sent.given_up or self._truth.has_heard_of(sent))
         ]
 
