@@ -92,6 +92,10 @@ class Desk:
     async def cancel(self, actors: list[IntentActor], by: str, reason: str) -> list[Status]:
         self._engine.mailroom.post(_tell_all, actors, Cancel(by, reason))
         await self._engine.synced()
+        for actor in actors if self._engine.risk.stuck else ():
+            if actor.crashes and actor.durable.live and not actor.durable.cancelled:
+                key = actor.durable.intent.key
+                raise Refused(f"the cancel of {key!r} was not recorded, because its actor keeps crashing; ask again")
         return [actor.durable.status() for actor in actors]
 
     async def replace(self, key: str, revision: int, changes: dict[str, Any], caller: Caller | None) -> Status:
