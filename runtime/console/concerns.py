@@ -6,9 +6,11 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tradeonce.actors.alerts import NOTICES
 from tradeonce.actors.engine import Engine
+from tradeonce.actors.order import Order
 from tradeonce.actors.records import Alert
 from tradeonce.explain import describe, figure
 
@@ -55,7 +57,7 @@ class Concern(Struct, kw_only=True):
     evidence: dict[str, str] = {}
     action: str | None = None
     expected: Decimal | None = None
-    acknowledged: bool = False
+    order: Order | None = None
 
 
 def concerns(account: Served) -> list[Concern]:
@@ -69,11 +71,11 @@ def concerns(account: Served) -> list[Concern]:
         for holding in engine.risk.account
         if (restriction := engine.risk.restriction(holding))
     }
+    explained, closed = {concern.symbol for concern in found}, {symbol for symbols in restricted for symbol in symbols}
+    for concern in found:
+        concern.restricts = concern.symbol in closed
     for symbols, why in restricted.items():
-        about = [concern for concern in found if concern.symbol in symbols]
-        for concern in about:
-            concern.restricts = True
-        if not about:
+        if explained.isdisjoint(symbols):
             title, advice = "An instrument is restricted", "The restriction ends with its cause."
             name, text = f"restricted:{symbols[0]}", _sentence(why)
             found.append(Concern(name=name, title=title, text=text, next=advice, symbol=symbols[0], restricts=True))
@@ -140,16 +142,16 @@ def _add_order(concern: Concern, engine: Engine, alert: Alert) -> None:
         return
     terms = actor.progress.terms
     worst = engine.risk.exposure(actor.progress.holding).worst(terms.side)
-    concern.action, concern.acknowledged = "resolve", order.broker_id is not None
+    concern.action, concern.order = "resolve", order
     concern.evidence = {
-        "Order": describe(terms),
+        "Order": describe(replace(terms, strategy=None)),
         "Client order ID" if order.client_id else "Broker's ID": order.name,
         "Lookups": str(order.attempts - order.sends),
         "Worst position": figure(worst if terms.side == "buy" else 0 - worst),
     }
     if alert.code == "unresolved":
         concern.text = f"{_sentence(order.reason)} It may be at the broker, so do not send it by hand.".lstrip()
-    concern.next = f"Search the broker's order book for {order.name}. Resolve it only on the broker's word."
+    concern.next = f"Search the broker's order book for `{order.name}`, and resolve it on their word."
 
 
 def _add_positions(concern: Concern, engine: Engine, holding: str) -> None:
