@@ -33,7 +33,7 @@ def hear(step: Step, news: Report | Execution, cause: str = "news", index: int |
         replaces = news.replaces if isinstance(news, Report) else None
         index = _join(step, first_seen(news, step.now, news.client_id, replaces), cause)
     before = step.orders[index]
-    if step.progress.terms.oco_stop_price is not None and _hides_its_stop(step, before, news, cause):
+    if step.progress.terms.oco_stop_price is not None and _hides_its_stop(news, step, before, cause):
         news = replace(news, state=ACKNOWLEDGED)
         step.effects.append(SendQuery(index, replace(step.ref(index), broker_id=news.broker_id)))
     order, fresh = merge(before, news)
@@ -86,7 +86,7 @@ def expects_prompt_end(step: Step) -> bool:
     return (terms.is_market and not terms.wait_for_open) or terms.time_in_force in _PROMPT
 
 
-def _hides_its_stop(step: Step, order: Order, news: Report | Execution, cause: str) -> TypeGuard[Report]:
+def _hides_its_stop(news: Report | Execution, step: Step, order: Order, cause: str) -> TypeGuard[Report]:
     """A pair's limit order may have been cancelled because its stop filled, and only a lookup must name that stop."""
     return (
         isinstance(news, Report)
