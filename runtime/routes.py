@@ -11,7 +11,7 @@ from tradeonce.actors.book import Book
 from tradeonce.actors.controls import Health
 from tradeonce.actors.errors import InvalidInput, NotRunning, TradeonceError
 from tradeonce.actors.forms.preview import Preview
-from tradeonce.actors.forms.terms import Form
+from tradeonce.actors.forms.terms import Form, Target
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.progress import Status
 from tradeonce.actors.reconciler import Reconciliation
@@ -57,13 +57,27 @@ class Standby(NotRunning):
     code = "standby"
 
 
+class KeyNotIssued(errors.Refused):
+    """An agent's key did not come from its own preview, or has expired. No order has it."""
+
+    code = "key_not_issued"
+
+
+class SecondOrder(errors.Refused):
+    """An agent has just placed an order in this instrument and side, and this one does not name it."""
+
+    code = "second_order"
+
+
 _STATUS: dict[type[TradeonceError], int] = {
     Unauthorized: 401,
     Forbidden: 403,
+    KeyNotIssued: 403,
     UnknownAccount: 404,
     errors.UnknownKey: 404,
     errors.KeyConflict: 409,
     errors.Refused: 409,
+    SecondOrder: 409,
     TooLarge: 413,
     InvalidInput: 422,
     errors.Unsupported: 422,
@@ -200,6 +214,20 @@ class Access(Struct, frozen=True):
     accounts: list[AccountState]
 
 
+class Issued(Struct, frozen=True):
+    """What an agent's preview came to: `issued`, or without a key `satisfied` or `denied`."""
+
+    outcome: str
+    key: str | None = None
+    expires_at: float | None = None
+    intent: Intent | None = None
+    notional: Decimal | None = None
+    partial: bool = False
+    """The target is across zero, and this order only closes the position."""
+    code: str = ""
+    reason: str = ""
+
+
 class Route(Struct, frozen=True):
     """`name` is the method of `Runtime`, and `path` is under `ACCOUNT`. A result of None is a 204 with no body.
 
@@ -256,3 +284,6 @@ _ROUTES = (
     Route("dismiss", "POST", "/dismiss", Dismiss, None, "operator", "End an alert about something past"),
 )
 ROUTES = {route.name: route for route in _ROUTES}
+
+ISSUE = Route("issue_key", "POST", "/issued-keys", Intent | Target, Issued, "agent", "Preview, and get a key", True)
+"""The one route that is no call of `Runtime`, and that only an agent has."""

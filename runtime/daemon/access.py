@@ -26,6 +26,8 @@ class Token(Struct, frozen=True):
     strategy: str | None
     caller: Caller
     owner: str | None
+    run: str | None = None
+    """For an agent, the run that its orders belong to, whatever it says."""
 
     def __repr__(self) -> str:
         return f"Token({self.name!r}, {self.role!r})"
@@ -39,6 +41,7 @@ class Token(Struct, frozen=True):
         strategy: str | None = None,
         budget: Budget | None = None,
         run_budget: Budget | None = None,
+        run: str | None = None,
         public: bool = False,
     ) -> "Token":
         name, role = label("a token's name", name), choice("role", role, (*_RANK, "agent"))
@@ -49,15 +52,21 @@ class Token(Struct, frozen=True):
             raise InvalidInput("an agent needs a daily budget, such as budget = { orders = 20, notional = 5000 }")
         if strategy is not None and role in ("reader", "operator"):
             raise InvalidInput(f"only a trader or an agent can be tied to a strategy, and this is a {role}")
+        if run is not None and role != "agent":
+            raise InvalidInput(f"only an agent is given its run, and this is a {role}")
         tied = role in ("trader", "agent") and any(tie is not None for tie in (accounts, strategy, budget, run_budget))
-        caller, digest = Caller(name, budget, run_budget, confined=tied), _digest(value.encode())
-        return Token(name, role, digest, accounts, tag("strategy", strategy), caller, name if tied else None)
+        caller = Caller(name, budget, run_budget, confined=tied, pays_for_exits=role == "agent")
+        digest, owner = _digest(value.encode()), name if tied else None
+        return Token(name, role, digest, accounts, tag("strategy", strategy), caller, owner, tag("run", run))
 
     def may_use(self, account: str) -> bool:
         return self.accounts is None or account in self.accounts
 
     def check(self, route: Route) -> None:
-        if not (route.agent if self.role == "agent" else _RANK[self.role] >= _RANK[route.role]):
+        if self.role == "agent":
+            if not route.agent:
+                raise Forbidden(f"the token {self.name} is an agent's, and an agent may not call {route.name}")
+        elif route.role == "agent" or _RANK[self.role] < _RANK[route.role]:
             raise Forbidden(f"{route.name} needs the role {route.role}, and the token {self.name} has {self.role}")
 
 

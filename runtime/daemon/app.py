@@ -18,7 +18,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from tradeonce.actors.errors import InvalidInput, JournalInUse, TradeonceError
 from tradeonce.actors.values import whole
 from tradeonce.adapters.stores import JournalUnreachable
-from tradeonce.daemon import calls, feed, metrics, openapi
+from tradeonce.console import pages, views
+from tradeonce.daemon import agents, calls, feed, metrics, openapi
 from tradeonce.daemon.access import Token, authenticate
 from tradeonce.daemon.reading import (
     LARGEST_BASKET,
@@ -30,7 +31,18 @@ from tradeonce.daemon.reading import (
     read_segment,
 )
 from tradeonce.daemon.served import Served
-from tradeonce.routes import ACCOUNT, ROUTES, Access, Decision, Forbidden, Problem, Route, Standby, UnknownAccount
+from tradeonce.routes import (
+    ACCOUNT,
+    ISSUE,
+    ROUTES,
+    Access,
+    Decision,
+    Forbidden,
+    Problem,
+    Route,
+    Standby,
+    UnknownAccount,
+)
 
 log = logging.getLogger("tradeonce")
 
@@ -88,10 +100,11 @@ def make_app(site: Site) -> ASGIApp:
         ("GET", "/openapi.json", _description),
         ("GET", "/v1/accounts", _access),
         ("GET", f"{ACCOUNT}/readyz", _account_ready),
-        *((route.method, ACCOUNT + route.path, partial(_call, route)) for route in ROUTES.values()),
+        ("GET", ACCOUNT + "/console/{key}", _console),
+        *((route.method, ACCOUNT + route.path, partial(_call, route)) for route in (*ROUTES.values(), ISSUE)),
     ]
     router = Litestar(
-        [*(_handler(site, *endpoint) for endpoint in endpoints), *_pages()],
+        [*(_handler(site, *endpoint) for endpoint in endpoints), *pages.handlers()],
         openapi_config=None,
         logging_config=None,
         debug=False,
@@ -107,11 +120,6 @@ def make_app(site: Site) -> ASGIApp:
         await (submit if scope["method"] == "PUT" and _SUBMIT.match(scope["path"]) else router)(scope, receive, send)
 
     return app
-
-
-def _pages() -> list[Any]:
-    """Litestar handlers for pages outside the API."""
-    return []
 
 
 def _responder(site: Site, endpoint: Endpoint) -> ASGIApp:
@@ -174,12 +182,15 @@ async def _call(route: Route, exchange: Exchange) -> Answer | None:
         largest = LARGEST_BASKET if route.arguments is Decision else LARGEST_BODY
         fields = await read_body(exchange.receive, headers.get(b"content-length"), largest)
     call = calls.Call(account.runtime(), token, key)
+    if route is ISSUE:
+        return Answer(200, _encode(await agents.issue(call, account.tickets, fields)))
     if route.name == "preview":
         return Answer(200, _encode(await calls.preview(call, fields)))
     if route.name == "flatten":
         fields = {"form": "flatten", "symbol": read_arguments(fields, route.arguments, False).symbol}
     if route.method == "PUT":
-        status = await calls.submit(call, fields)
+        by_agent = token.role == "agent"
+        status = await (agents.place(call, account.tickets, fields) if by_agent else calls.submit(call, fields))
         return Answer(200 if status.repeat else 201, _encode(status))
     arguments = read_arguments(fields, route.arguments, route.in_query)
     if route.name == "events":
@@ -217,6 +228,12 @@ async def _access(exchange: Exchange) -> Answer:
     token = exchange.token()
     states = [one.state() for name, one in exchange.site.accounts.items() if token.may_use(name)]
     return Answer(200, _encode(Access(token.name, token.role, token.strategy, states)))  # type: ignore[arg-type]
+
+
+async def _console(exchange: Exchange) -> Answer:
+    token, query = exchange.token(), exchange.scope["query_string"]
+    account, view = exchange.target(token)
+    return Answer(200, _encode(await views.read(view, query, token, account, exchange.site.accounts.values())))
 
 
 async def _metrics(exchange: Exchange) -> Answer:

@@ -11,6 +11,7 @@ import sniffio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from tradeonce.adapters.secrets import Source
+from tradeonce.daemon import inside
 from tradeonce.daemon.access import Token
 from tradeonce.daemon.address import Address
 from tradeonce.daemon.app import Site, make_app
@@ -28,7 +29,7 @@ async def attach(runtime: Runtime, listen: str | int, token: Source | None = Non
 
     The block's own exceptions pass through bare.
     """
-    address, venue = Address.read(listen), runtime._wiring.venue
+    address, venue = Address.read(listen), inside.venue(runtime)
     served = Served(ACCOUNT_NAME, venue.name, venue.live)
     app = make_app(Site([Token.make("operator", token or make_operator_token(), "operator")], {served.name: served}))
     served.hold(runtime)
@@ -42,7 +43,7 @@ async def attach(runtime: Runtime, listen: str | int, token: Source | None = Non
             async with _from_a_thread(app, address) as url:
                 yield url
     finally:
-        runtime._observers.remove(served.observe)
+        inside.stop_observing(runtime, served.observe)
 
 
 @asynccontextmanager

@@ -36,7 +36,6 @@ async def preview(call: Call, fields: dict[str, Any]) -> Preview:
 
 
 async def submit(call: Call, fields: dict[str, Any]) -> Status:
-    """Every new decision that comes over HTTP passes here, so rules for a role belong here."""
     token, key, decision = call.token, call.key or "", _decision(call, fields)
     try:
         status = await call.runtime.submit(decision, caller=token.caller)

@@ -47,6 +47,7 @@ class _Token(Struct):
     strategy: str | None = None
     budget: Budget | None = None
     run_budget: Budget | None = None
+    run: str | None = None
 
 
 class _Webhook(Struct):
@@ -137,7 +138,8 @@ def load(path: str | os.PathLike[str] | None, listen: str | None = None) -> Conf
         except UnicodeDecodeError:
             raise InvalidInput("is not UTF-8 text; save it again as UTF-8") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            fix = "text goes in straight quotes, a Windows path in 'single' ones, and numbers have no commas"
+            fix = "text goes in straight quotes, a Windows path in 'single' ones, numbers have no commas"
+            fix += ", and spaces must be plain ones, which text pasted from a page may not have"
             raise InvalidInput(f"is not valid TOML: {error}; {fix}") from None
         return _config(document, Path(path).absolute().parent, listen, str(path))
 
@@ -184,6 +186,8 @@ def _account(name: str, given: dict[str, Any], folder: Path, origin: str) -> Acc
             raise InvalidInput(f"{where}.{key} is not a known key; did you mean {close}?")
         if key in _File.__struct_fields__:
             raise InvalidInput(f"{where}.{key} is the whole daemon's; move it above the first table")
+    if isinstance(live := options.get("live"), str) and live.strip().lower() in ("true", "false"):
+        options["live"] = live.strip().lower() == "true"
     venue, journal = given.get("venue"), given.get("journal", f"{name}.db")
     if not isinstance(venue, str):
         raise InvalidInput(f'{where}.venue must name the broker, such as venue = "alpaca"')

@@ -1,4 +1,4 @@
-"""Getting each alert and its all-clear to every webhook, in order, at least once."""
+"""Getting each alert and its all-clear to every webhook, at least once and in that order."""
 
 import logging
 import time
@@ -18,6 +18,7 @@ Notice = Alert | AllClear
 LONGEST_QUEUE = 1000
 _TICK = 0.25
 _LONGEST_REST = 60.0
+_PATIENCE = 6
 
 
 class Outbox(Struct):
@@ -44,8 +45,8 @@ class Outbox(Struct):
         for alert in standing:
             self.add(alert, now, page_after)
 
-    def due(self, now: float, page_after: float) -> Notice | None:
-        return next((notice for notice in self.queue if not _held(notice, now, page_after)), None)
+    def due(self, now: float, page_after: float, resting: Collection[str] = ()) -> Notice | None:
+        return next((one for one in self.queue if one.name not in resting and not _held(one, now, page_after)), None)
 
 
 def _held(notice: Notice, now: float, page_after: float) -> bool:
@@ -104,20 +105,35 @@ class Courier:
                 await anyio.sleep(_TICK)
 
     async def _empty(self, name: str, box: Outbox) -> None:
-        rest = 0.5
-        while self._boxes.get(name) is box and (webhook := (alerting := self._alerting()).webhooks.get(name)):
-            if (notice := box.due(self._now(), alerting.page_after)) is None:
-                break
-            try:
-                await webhook.send(self._account, notice)
-            except Exception as error:
-                self._failed()
-                why = error if isinstance(error, Undelivered) else f"of a {type(error).__name__}"
-                log.warning("the webhook %s was not told of %s, because %s; trying again", name, notice.code, why)
-                await anyio.sleep(rest)
-                rest = min(2 * rest, _LONGEST_REST)
-            else:
-                if notice in box.queue:
+        """Each alert backs off by itself, so one that the webhook always refuses holds up no other."""
+        failed: dict[Notice, tuple[int, float]] = {}
+        while box.queue and self._boxes.get(name) is box:
+            resting = {notice.name for notice, (_, until) in failed.items() if until > anyio.current_time()}
+            if notice := box.due(self._now(), self._alerting().page_after, resting):
+                if await self._send(name, box, notice):
+                    continue
+                tries = failed.get(notice, (0, 0.0))[0] + 1
+                failed[notice] = tries, anyio.current_time() + min(0.25 * 2 ** min(tries, 10), _LONGEST_REST)
+                # If it takes the next word on that alert, it is up, and it is this message that it will not have.
+                later = [one for one in box.queue if one.name == notice.name and one != notice]
+                if tries >= _PATIENCE and later and await self._send(name, box, later[0]) and notice in box.queue:
+                    log.error("the webhook %s will not take a message about %s, which is dropped", name, notice.code)
                     box.queue.remove(notice)
-                self._changed, rest = True, 0.5
+                failed = {one: rest for one, rest in failed.items() if one in box.queue}
+            await anyio.sleep(_TICK)
         self._busy.discard(name)
+
+    async def _send(self, name: str, box: Outbox, notice: Notice) -> bool:
+        if (webhook := self._alerting().webhooks.get(name)) is None:
+            return False
+        try:
+            await webhook.send(self._account, notice)
+        except Exception as error:
+            self._failed()
+            why = error if isinstance(error, Undelivered) else f"of a {type(error).__name__}"
+            log.warning("the webhook %s was not told of %s, because %s; trying again", name, notice.code, why)
+            return False
+        if notice in box.queue:
+            box.queue.remove(notice)
+        self._changed = True
+        return True

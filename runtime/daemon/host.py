@@ -11,6 +11,7 @@ from tradeonce.actors.engine import Engine
 from tradeonce.actors.errors import JournalInUse, LoginNeeded, TradeonceError
 from tradeonce.actors.records import Alert, AllClear, Entry
 from tradeonce.adapters.stores import JournalUnreachable
+from tradeonce.daemon import inside
 from tradeonce.daemon.baseline import WINDOW, Baseline, Window, judge
 from tradeonce.daemon.config import Account, Alerting, SecretMissing
 from tradeonce.daemon.delivery import Courier, Outbox
@@ -109,10 +110,10 @@ class Host:
 
         async def save(boxes: dict[str, Outbox]) -> None:
             with suppress(TradeonceError):
-                await runtime._turn(lambda engine: engine.journal.set("outboxes", boxes))
+                await inside.turn(runtime, lambda engine: engine.journal.set("outboxes", boxes))
 
         try:
-            usual = await runtime._turn(restore)
+            usual = await inside.turn(runtime, restore)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(courier.run, save)
                 with suppress(TradeonceError):
@@ -126,7 +127,7 @@ class Host:
             await anyio.sleep(_JUDGE_EVERY)
             if meter.window.sent >= WINDOW:
                 (usual, found), meter.window = judge(usual, meter.window), Window()
-                await runtime._turn(_record_departures, usual, found)
+                await inside.turn(runtime, _record_departures, usual, found)
 
     def _new_courier(self) -> Courier:
         return Courier(self.account.name, self._alerting, self.served.meter.counters["webhook_failures"].inc)

@@ -10,6 +10,7 @@ from tradeonce.actors.controls import read_health
 from tradeonce.actors.engine import Engine
 from tradeonce.actors.records import Admitted, Attempt, Changed, Entry, Reply, Transition
 from tradeonce.actors.states import UNKNOWN, IntentState
+from tradeonce.console.series import Series
 from tradeonce.daemon.baseline import Window
 from tradeonce.daemon.logs import log_move
 
@@ -55,6 +56,7 @@ class Meter:
         self.account = account
         self.registry = registry = CollectorRegistry()
         self.window = Window()
+        self.series = Series()
         label = ("account",)
         self.counters = {
             name: Counter(name, text, label, "tradeonce", registry=registry).labels(account)
@@ -112,6 +114,7 @@ class Meter:
     def _replied(self, reply: Reply, at: float) -> None:
         seconds = max(at - self._sent.pop(reply.order, at), 0.0)
         self._histograms["submit_seconds"].observe(seconds)
+        self.series.replied(at, seconds, reply.result == "unknown")
         self.window.sent += 1
         self.window.seconds += seconds
         if reply.result == "unknown":
@@ -125,6 +128,7 @@ class Meter:
             self._unknown.setdefault(move.client_id, at)
         elif (since := self._unknown.pop(move.client_id, None)) is not None:
             self._histograms["resolve_seconds"].observe(max(at - since, 0.0))
+            self.series.resolved(at, at - since)
 
     def read(self, engine: Engine | None, standby: bool) -> None:
         def show(name: str, value: float, *labels: str) -> None:

@@ -5,13 +5,15 @@ from typing import Any, get_args
 
 import msgspec
 
-from tradeonce.routes import ACCOUNT, ROUTES, Access, Problem, Route
+from tradeonce.actors.limits import Budget
+from tradeonce.routes import ACCOUNT, ISSUE, ROUTES, Access, Problem, Route
 
 _REF = "#/components/schemas/{name}"
 
 
 def describe() -> dict[str, Any]:
-    kinds = [Problem, Access, *(kind for route in ROUTES.values() for kind in (*_bodies(route), route.result))]
+    routes = (*ROUTES.values(), ISSUE)
+    kinds = [Problem, Access, Budget, *(kind for route in routes for kind in (*_bodies(route), route.result))]
     schemas, components = msgspec.json.schema_components(kinds, ref_template=_REF)
     schema = dict(zip(kinds, schemas, strict=True))
     problem = {"default": _content("A problem document", schema[Problem], "application/problem+json")}
@@ -28,7 +30,7 @@ def describe() -> dict[str, Any]:
         "/metrics": plain("Prometheus metrics", _content("The metrics", {"type": "string"}, "text/plain")),
         "/v1/accounts": plain("The token and its accounts", _content("The token", schema[Access])),
     }
-    for route in ROUTES.values():
+    for route in routes:
         operation = _operation(route, schema, components)
         operation["parameters"].insert(0, account)
         operation["responses"] |= problem
@@ -61,6 +63,10 @@ def _operation(route: Route, schema: dict[Any, Any], components: dict[str, Any])
     if route.method == "PUT":
         operation["responses"] = {"201": result | {"description": "New"}, "200": result | {"description": "A repeat"}}
     bodies = [body | {"required": [name for name in body["required"] if name != "key"]} for body in bodies]
+    if route is ISSUE:
+        more = {"in_addition_to": {"type": "string"}, "run_budget": schema[Budget]}
+        bodies = [body | {"properties": body["properties"] | more} for body in bodies]
+        operation["description"] = "Only for an agent, which places the key with a PUT that has no body."
     body = bodies[0] if len(bodies) == 1 else {"anyOf": bodies}
     operation["requestBody"] = _content("Decimals may be strings or numbers", body)
     return operation

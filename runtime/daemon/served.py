@@ -6,8 +6,10 @@ from tradeonce.actors.engine import Engine
 from tradeonce.actors.errors import NotRunning
 from tradeonce.actors.records import Entry, Transition
 from tradeonce.actors.states import UNKNOWN
+from tradeonce.daemon import inside
 from tradeonce.daemon.logs import log, log_move
 from tradeonce.daemon.metrics import Meter
+from tradeonce.daemon.tickets import Tickets
 from tradeonce.embedded import Runtime
 from tradeonce.routes import AccountState, Standby
 
@@ -20,7 +22,7 @@ class Served:
         self.lose("starting", "starting", "it is starting")
 
     def hold(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        self._runtime, self.tickets = runtime, Tickets(runtime)
         self.meter.follow(self.engine)
 
     def lose(self, state: str, code: str, reason: str) -> None:
@@ -36,7 +38,7 @@ class Served:
 
     @property
     def engine(self) -> Engine | None:
-        return self._runtime._running().engine if self._runtime else None
+        return inside.engine(self._runtime) if self._runtime else None
 
     @property
     def standby(self) -> bool:

@@ -1,9 +1,11 @@
+import anyio
 import pytest
 
 from tradeonce.actors.records import Alert, AllClear
-from tradeonce.adapters.alert_sinks import Webhook
+from tradeonce.adapters.alert_sinks import Undelivered, Webhook
 from tradeonce.daemon.baseline import Baseline, Window, judge
-from tradeonce.daemon.delivery import Outbox
+from tradeonce.daemon.config import Alerting
+from tradeonce.daemon.delivery import Courier, Outbox
 
 UNRESOLVED = Alert("unresolved:x", "unresolved", "<!channel> & </pre> @all", "run it", since=100.0, client_id="x")
 CLEAR = AllClear("unresolved:x", "unresolved", "filled", since=100.0)
@@ -32,6 +34,37 @@ def test_a_restart_makes_up_for_what_was_missed():
     for _ in range(2):
         box.catch_up([BREAK], 200, 60)
     assert [(type(one), one.name) for one in box.queue] == [(AllClear, UNRESOLVED.name), (Alert, BREAK.name)]
+
+
+class Fussy:
+    def __init__(self, refuses):
+        self.refuses, self.heard = refuses, []
+
+    async def send(self, _, notice):
+        if self.refuses(notice):
+            raise Undelivered("it answered HTTP 400")
+        self.heard.append(notice)
+
+
+@pytest.mark.trio
+@pytest.mark.parametrize(
+    ("refuses", "early", "late"),
+    [
+        (lambda notice: notice == UNRESOLVED, [BREAK], [BREAK, CLEAR]),
+        (lambda _: anyio.current_time() < 300, [], [UNRESOLVED, CLEAR, BREAK]),
+    ],
+    ids=("one message", "an outage"),
+)
+async def test_a_refused_message_holds_up_no_other(refuses, early, late, autojump_clock, nursery):
+    hook = Fussy(refuses)
+    courier = Courier("main", lambda: Alerting(0, {"team": hook}), lambda: None)
+    for notice in (UNRESOLVED, CLEAR, BREAK):
+        courier.add(notice)
+    nursery.start_soon(courier.run)
+    await anyio.sleep(2)
+    assert hook.heard == early
+    await anyio.sleep(400)
+    assert sorted(hook.heard, key=lambda one: one.name) == sorted(late, key=lambda one: one.name)
 
 
 def test_the_next_command_names_the_account():

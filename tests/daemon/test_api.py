@@ -65,8 +65,16 @@ def test_every_call_of_the_runtime_has_a_route():
 def test_every_role_against_every_route(daemon, role):
     for route in ROUTES.values():
         key, given = f"{role}-{route.name}", ARGUMENTS.get(route.name, {})
+        if role == "agent":
+            given, issued = (
+                given | {"symbol": key.upper()} if "side" in given else given,
+                RESTING | {"symbol": key.upper()},
+            )
+            key = daemon.call("POST", "/issued-keys", issued, "agent", "other").json()["key"]
         if route.name not in ("submit", "preview", "flatten"):
-            made = daemon.call("PUT", f"/intents/{key}", RESTING, "agent" if role == "agent" else "trader", "other")
+            made = daemon.call(
+                "PUT", f"/intents/{key}", *((None, role) if role == "agent" else (RESTING, "trader")), "other"
+            )
             assert made.status_code == 201
         headers = {"authorization": f"Bearer {role}-secret"} if role else {}
         sent = {"params" if route.in_query else "json": given}
@@ -77,6 +85,7 @@ def test_every_role_against_every_route(daemon, role):
                 assert json.loads(reply.read())["code"] == "refused"
             else:
                 assert reply.is_success, (route.name, reply.read())
+    assert daemon.call("POST", "/issued-keys", RESTING, role, "other").is_success == (role == "agent")
     for path, open_to in (("/metrics", "health"), ("/v1/accounts", "book")):
         assert daemon.call("GET", path, token=role, account=None).is_success == (open_to in ALLOWED[role])
     for path in ("/healthz", "/readyz", "/openapi.json"):
@@ -107,6 +116,15 @@ def test_json_numbers_are_read_exactly(daemon):
     body = b'{"symbol": "X", "side": "buy", "quantity": 123456789.123456789012, "limit_price": 0.10, "deadline": 2.5}'
     terms = daemon.call("PUT", "/intents/exact", content=body).json()["intent"]
     assert (terms["quantity"], terms["limit_price"], terms["deadline"]) == ("123456789.123456789012", "0.10", 2.5)
+
+
+@pytest.mark.parametrize("content_type", [None, "application/x-www-form-urlencoded", "text/plain"])
+@pytest.mark.parametrize("numbers", [b'100, "limit_price": 187.20', b'"100", "limit_price": "187.20"'])
+def test_a_body_as_curl_sends_it(daemon, content_type, numbers):
+    body = b'{"key": "curl", "symbol": "CURL", "side": "buy", "quantity": %b}\r\n' % numbers
+    headers = {"content-type": content_type} if content_type else {}
+    terms = daemon.call("PUT", "/intents/curl", content=body, headers=headers).json()["intent"]
+    assert (terms["quantity"], terms["limit_price"]) == ("100", "187.20")
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,12 @@ def test_a_wrong_config_names_the_file_the_key_and_the_fix(read, text, words):
     assert "hunter2" not in str(raised.value)
 
 
+@pytest.mark.parametrize("word", ["false", " False"])
+def test_live_in_quotes_is_still_false(read, word):
+    account = f'[accounts.a]\nvenue = "alpaca"\nkey = "k"\nsecret = "s"\nurl = "http://127.0.0.1:1"\nlive = "{word}"'
+    assert read(account).accounts["a"].options["live"] is False
+
+
 def test_no_repr_shows_a_secret(read):
     account = '[accounts.a]\nvenue = "alpaca"\nkey = "k"\nsecret = "a-secret"\nurl = "http://127.0.0.1:1"\n'
     assert "-secret" not in repr(read(account + '[alerts.webhooks.a]\nurl = "http://127.0.0.1:1/a-secret"' + TOKENS))

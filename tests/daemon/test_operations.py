@@ -5,13 +5,17 @@ import stat
 import subprocess
 from collections import Counter
 
+import anyio
 import httpx
 import pytest
 import trustme
 
 from tests.daemon.rig import FILLING, PAPER, RESTING, TOKENS, Daemon, alpaca, until, webhook
+from tradeonce import Intent
 from tradeonce.adapters.simulator import Broker
 from tradeonce.adapters.simulator.server import serving
+from tradeonce.daemon import baseline, host
+from tradeonce.daemon.config import load
 
 
 @pytest.fixture
@@ -119,13 +123,63 @@ def test_alerts_wait_for_a_webhook_across_a_kill(tmp_path, broker):
         assert "hook-secret" not in daemon.log
 
 
-def test_tls(tmp_path):
-    authority = trustme.CA()
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "tls.pem")
-    authority.configure_trust(context := ssl.create_default_context())
-    with Daemon(tmp_path, 'tls = { certificate = "tls.pem", key = "tls.pem" }\n' + PAPER + TOKENS) as daemon:
-        assert daemon.url.startswith("https://")
-        assert httpx.get(f"{daemon.url}/healthz", verify=context, trust_env=False).status_code == 200
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_departure_from_the_baseline_pages_and_clears(tmp_path, broker, monkeypatch):
+    async def judged_batch(name):
+        for number in range(4):
+            await account.served.runtime().submit(Intent(key=f"{name}-{number}", **FILLING))
+            assert (await account.served.runtime().wait(f"{name}-{number}")).state == "filled"
+        await anyio.to_thread.run_sync(until, lambda: account.served.meter.window.sent == 0)
+
+    def told():
+        return [one for one in hook.heard if one["code"] == "unknown_rate"]
+
+    for module, name, value in ((host, "_JUDGE_EVERY", 0.02), (host, "WINDOW", 4), (baseline, "SETTLED", 4)):
+        monkeypatch.setattr(module, name, value)
+    with webhook() as hook:
+        sinks = f'[alerts.webhooks.team]\nurl = "{hook.url}"\n'
+        (path := tmp_path / "my.toml").write_text(alpaca("main", broker.url) + sinks + TOKENS)
+        config = load(path)
+        account = host.Host(config.accounts["main"], lambda: config.alerting)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(account.run)
+            await account.tried.wait()
+            await judged_batch("usual")
+            with broker.locked() as truth:
+                truth.faults.next("reply_lost", count=4)
+                truth.faults.during(3600, "event_dropped")
+            await judged_batch("lossy")
+            with broker.locked() as truth:
+                truth.faults.calm()
+            await judged_batch("mended")
+            await anyio.to_thread.run_sync(until, lambda: len(told()) == 2)
+            account.stop()
+    assert [one["kind"] for one in told()] == ["alert", "all_clear"]
+    assert "4 of the last 4 submissions went unknown" in told()[0]["text"]
+
+
+def test_tls_with_a_certificate_that_is_renewed_or_spoilt(tmp_path):
+    def renew():
+        authority = trustme.CA()
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "tls.pem")
+        authority.configure_trust(context := ssl.create_default_context())
+        return context
+
+    def alive(context):
+        return httpx.get(f"{daemon.url}/healthz", verify=context, trust_env=False, timeout=60).is_success
+
+    old, config = renew(), 'tls = { certificate = "tls.pem", key = "tls.pem" }\n' + PAPER + TOKENS
+    with Daemon(tmp_path, config) as daemon:
+        assert alive(old)
+        new = renew()
+        daemon.reload(config)
+        assert alive(new)
+        with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
+            alive(old)
+        (tmp_path / "tls.pem").write_text("half a file")
+        daemon.reload(config)
+        assert alive(new)
 
 
 def test_an_unknown_order_shows_in_metrics_log_and_page(tmp_path, broker):

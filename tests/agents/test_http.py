@@ -1,0 +1,79 @@
+"""The rules hold for an agent that calls the daemon itself."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.agents.rig import buy, sent
+from tests.daemon.rig import until
+
+
+def issue(daemon, terms, token="agent"):
+    return daemon.call("POST", "/issued-keys", terms, token).json()
+
+
+def place(daemon, key, token="agent", terms=None):
+    reply = daemon.call("PUT", f"/intents/{key}", terms, token)
+    return daemon.call("GET", f"/intents/{key}?wait=30").json() if reply.is_success else reply.json()
+
+
+def test_only_its_own_key_on_the_issued_terms_trades(daemon, broker):
+    key = issue(daemon, buy("SA"))["key"]
+    tries = [
+        ("mine", "agent", buy("SA"), "key_not_issued"),
+        (key, "other", None, "key_not_issued"),
+        (key, "agent", buy("SA", 11), "key_conflict"),
+        (key, "agent", buy("SA", reduce_only=True), "key_conflict"),
+        (key, "agent", {"form": "target", "symbol": "SA", "quantity": 10}, "forbidden"),
+        (key, "agent", buy("SA", form="twap", duration=1), "forbidden"),
+    ]
+    assert [place(daemon, *one[:3])["code"] for one in tries] == [one[3] for one in tries]
+    for form in ({"form": "flatten"}, buy("SA", form="bracket", stop_loss=90)):
+        assert issue(daemon, form)["code"] == "forbidden"
+    assert sent(broker, "SA") == []
+    assert place(daemon, key, terms=buy("SA"))["state"] == "filled"
+    assert place(daemon, key, terms=buy("SA", 11))["code"] == place(daemon, key, "other")["code"] == "key_conflict"
+    assert sent(broker, "SA") == [("buy", 10)]
+
+
+def test_keys_that_race_trade_once(daemon, broker):
+    def race(**more):
+        with ThreadPoolExecutor(12) as pool:
+            keys = list(pool.map(lambda size: issue(daemon, buy("SB", size, **more))["key"], range(1, 7)))
+            (won,) = {one["key"] for one in pool.map(lambda key: place(daemon, key), keys * 2) if "key" in one}
+        return won
+
+    first = race()
+    assert len(sent(broker, "SB")) == 1
+    race(in_addition_to=first)
+    assert len(sent(broker, "SB")) == 2
+
+
+def test_a_denied_or_rejected_order_does_not_block_its_correction(daemon, broker):
+    key = issue(daemon, buy("SC"))["key"]
+    daemon.call("POST", "/halt")
+    assert place(daemon, key)["state"] == "denied"
+    daemon.call("POST", "/resume")
+    key = issue(daemon, buy("SC"))["key"]
+    with broker.locked() as truth:
+        truth.faults.next("rejected")
+    assert place(daemon, key)["state"] == "rejected"
+    assert place(daemon, issue(daemon, buy("SC", 9))["key"])["state"] == "filled"
+
+
+def test_exits_and_keys_issued_ahead_meet_the_budget(daemon, broker):
+    daemon.call("PUT", "/intents/held", buy("SD", 50))
+    until(lambda: daemon.call("GET", "/intents/held").json()["state"] == "filled")
+    sale = {"symbol": "SD", "side": "sell", "reduce_only": True}
+    assert issue(daemon, sale | {"quantity": 50}, "thrifty")["code"] == "budget"
+    keys = [issue(daemon, terms, "thrifty")["key"] for terms in (sale | {"quantity": 6}, buy("SE", 6))]
+    assert [place(daemon, key, "thrifty")["state"] for key in keys] == ["filled", "denied"]
+    assert sent(broker, "SD", "SE") == [("buy", 50), ("sell", 6)]
+
+
+def test_an_agent_cannot_begin_a_new_run_or_pick_a_strategy(daemon, broker):
+    terms = place(daemon, issue(daemon, buy("SF", run="a", strategy="bold"), "once")["key"], "once")["intent"]
+    assert (terms["run"], terms.get("strategy")) == ("monday", None)
+    assert issue(daemon, buy("SG", run="b"), "once")["code"] == "budget"
+    assert issue(daemon, buy("SG", run_budget={"orders": 9}), "once")["code"] == "invalid_input"
+    daemon.reload(daemon.path.read_text().replace("monday", "tuesday"))
+    place(daemon, issue(daemon, buy("SG"), "once")["key"], "once")
+    assert sent(broker, "SF", "SG") == [("buy", 10)] * 2
