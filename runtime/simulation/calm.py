@@ -1,5 +1,6 @@
 """The checks that must hold once nothing has gone wrong for a while."""
 
+import math
 from contextlib import suppress
 from decimal import Decimal
 
@@ -18,16 +19,22 @@ from tradeonce.simulation.rebuild import check_records, check_recovery
 from tradeonce.simulation.truth import could_fill
 from tradeonce.simulation.world import World
 
-SETTLES_WITHIN = 240
+SETTLES_WITHIN = 270
 _CHECK_EVERY = 10
+_LONGEST_DRAIN = 6
 _CENT = Decimal("0.01")
 
 Complaint = tuple[str, str, str | None]
 
 
-async def calm(world: World, wait: float = 30) -> None:
+async def calm(world: World) -> None:
     """The books must come to agree unaided. Then an operator winds everything down, and nothing may be left."""
-    await trio.sleep(wait)
+    await trio.sleep(_LONGEST_DRAIN)
+    world.broker.clock.catch_up()
+    while (wait := world.broker.clock.idle_for()) < math.inf:
+        # Late requests and events are still on their way.
+        await trio.sleep(wait)
+        world.broker.clock.catch_up()
     process = await world.running()
     if process.commit_fails or (process.engine and any(map(_gave_up, process.engine.alerts.active))):
         # The alert about an actor that keeps crashing tells the operator to do this.

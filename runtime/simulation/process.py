@@ -109,7 +109,7 @@ class Process:
 
 
 class _Store(InlineStore):
-    """A commit is written half way through its time, so a crash can fall on either side of that."""
+    """A commit is written at the start or the end of its time, so a crash can fall on either side of that."""
 
     def __init__(self, process: Process) -> None:
         super().__init__(process.world.disk, 0)
@@ -121,7 +121,8 @@ class _Store(InlineStore):
 
     async def commit(self, batch: Batch) -> None:
         process, world = self._process, self._process.world
-        await trio.sleep(world.scenario.commit_seconds / 2)
+        if written_late := world.rng.random() < 0.5:
+            await trio.sleep(world.scenario.commit_seconds)
         process.passing("before a commit")
         if process.dead or process.commit_fails == "before":
             raise JournalError("the simulated disk failed")
@@ -130,7 +131,8 @@ class _Store(InlineStore):
             world.timeline.fail("D1", "a worker committed after another had taken the journal")
         world.checker.committed(batch)
         process.passing("after a commit")
-        await trio.sleep(world.scenario.commit_seconds / 2)
+        if not written_late:
+            await trio.sleep(world.scenario.commit_seconds)
         if process.dead or process.commit_fails == "after":
             raise JournalError("the simulated disk failed")
 
@@ -221,7 +223,7 @@ class _Venue(Paper):
         if point:
             self._process.passing(point)
         if self._process.dead:
-            await trio.sleep_forever()
+            raise NotRunning("the process has died")
 
     def _tell(self, facts: Sequence[object], channel: str | None = None) -> None:
         world = self._world

@@ -170,7 +170,7 @@ def run(name, crash_at):
         await trio.sleep(5)
         world.crash_when = lambda _: False
         world.broker.faults.calm()
-        await calm(world, wait=0)
+        await calm(world)
 
     timeline = world.play(script)
     story = "\n".join([f"killed at point {crash_at}", *timeline.lines()])

@@ -24,7 +24,7 @@ def play(steps, **scenario):
         await steps(world, Client(world))
         await trio.sleep(20)
         world.broker.faults.calm()
-        await calm(world, wait=0)
+        await calm(world)
 
     timeline = world.play(script)
     assert timeline.violation is None, "\n".join(timeline.lines())
