@@ -14,6 +14,7 @@ from tradeonce.actors.values import ZERO
 from tradeonce.actors.venue import Adjustment, Cue, Execution, Held, News, Report
 from tradeonce.adapters.alpaca.models import Order, Position, Row, Update, seconds
 from tradeonce.adapters.alpaca.twins import Twins
+from tradeonce.adapters.wire.amounts import amount, signed
 
 ADJUSTING = ("CFEE", "JNLS", "ACATS")
 
@@ -44,27 +45,12 @@ def names(symbol: str | None, asset_class: str | None = None) -> tuple[str, str]
     return symbol, f"{coin}/USD" if slash else symbol
 
 
-def signed(value: Decimal | None) -> Decimal:
-    if value is None or not value.is_finite() or not -30 < value.adjusted() < 20:
-        raise ValueError("an amount is missing or absurd")
-    return value
-
-
-def amount(value: Decimal | None) -> Decimal | None:
-    """A quantity or price that may be absent. Zero stands for absent."""
-    if not value:
-        return None
-    if signed(value) < ZERO:
-        raise ValueError("an amount is negative")
-    return value
-
-
 def report(order: Order, executions: tuple[Execution, ...] = (), reason: str = "") -> Report:
     """The order as Alpaca states it. See `may_inherit` before trusting `filled`."""
     if not order.id:
         raise ValueError("the order's ID is missing")
     symbol, holding = names(order.symbol, order.asset_class)
-    quantity, filled = amount(order.qty), amount(order.filled_qty) or ZERO
+    quantity, filled = amount(order.qty) or None, amount(order.filled_qty)
     state = ENDED.get(order.status)
     if state is None:
         if order.status == "calculated" and quantity and filled >= quantity:
@@ -83,9 +69,9 @@ def report(order: Order, executions: tuple[Execution, ...] = (), reason: str = "
         quantity,
         filled,
         seconds(order.updated_at or order.submitted_at or order.created_at) or time.time(),
-        amount(order.filled_avg_price) if filled else None,
-        amount(order.limit_price),
-        amount(order.stop_price),
+        (amount(order.filled_avg_price) or None) if filled else None,
+        amount(order.limit_price) or None,
+        amount(order.stop_price) or None,
         executions,
         order.replaces or None,
         order.replaced_by or None,
@@ -144,7 +130,7 @@ def news(update: Update, twins: Twins, reason: str = "") -> Sequence[News]:
             seconds(update.timestamp or order.updated_at),
             order.client_order_id or None,
         )
-        trade = trade and twins.named(trade, amount(order.filled_qty), streamed=True)
+        trade = trade and twins.named(trade, amount(order.filled_qty) or None, streamed=True)
     # A pairing is only in memory until the next read, so once it is needed, fills are booked from that read alone.
     stated = report(order, (trade,) if trade and (trade.amends or not twins.disagree) else (), reason)
     if may_inherit(stated):
@@ -174,7 +160,7 @@ def executions(rows: Iterable[Row], twins: Twins) -> list[Execution]:
             kind, row.id, previous, row.order_id, names(row.symbol), row.side, row.qty, row.price, row.at
         )
         if trade:
-            found.append((trade.amends is not None, round(trade.at, 3), amount(row.cum_qty) or ZERO, trade))
+            found.append((trade.amends is not None, round(trade.at, 3), amount(row.cum_qty), trade))
     found.sort(key=lambda entry: entry[:3])
     return [twins.named(trade, cumulative, streamed=False) for _, _, cumulative, trade in found]
 
@@ -229,10 +215,10 @@ def _execution(
         if identity in ("", amends):
             identity = f"{amends}:bust" if kind == _BUST else f"{amends}:{quantity}@{price}"
     if kind == _BUST:
-        quantity, price = ZERO, amount(price) or ZERO
+        quantity, price = ZERO, amount(price)
     elif not identity or not quantity or price is None or signed(quantity) < ZERO:
         return None
-    price = amount(price) or ZERO
+    price = amount(price)
     symbol, holding = named
     side = _side(stated_side)
     moves: tuple[tuple[str, Decimal], ...] = ()

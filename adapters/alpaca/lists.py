@@ -78,6 +78,8 @@ async def orders(
         # Alpaca does not say whether nested legs count towards the limit.
         if len(page) + sum(len(order.legs or ()) for order in page) < ORDERS_A_PAGE:
             break
+        if len(page) > ORDERS_A_PAGE and len(found) == known:
+            break  # A host that does not page has given the whole list twice.
         by_id = "after_order_id" in start
         if by_id and len(found) == known:
             raise VenueError("Alpaca's list of orders repeats a page instead of moving on")
@@ -101,7 +103,8 @@ async def rows(rest: Rest, source: str, after: float | None, **filters: str) -> 
         page = await rest.read(source + urlencode(query), ONE_REQUEST, models.rows, "its activities")
         known = len(found)
         found.update((row.id, row) for row in page)
-        if len(page) < ROWS_A_PAGE:
+        # A host that does not page gives more than was asked for, and the same again.
+        if len(page) < ROWS_A_PAGE or (len(page) > ROWS_A_PAGE and len(found) == known):
             return list(found.values())
         if len(found) == known:
             raise VenueError("Alpaca's list of activities repeats a page instead of moving on")

@@ -1,5 +1,6 @@
 """Alpaca's REST hosts: credentials, rate limits, and what each reply means (S4)."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -12,6 +13,7 @@ from tradeonce.adapters.wire.redact import hide
 
 LIMIT = "requests"
 ONE_REQUEST = {LIMIT: 1}
+REQUESTS_A_MINUTE = 200
 
 _NOT_FOUND = 40410000
 _MALFORMED = (40010000, 40010001)
@@ -25,6 +27,7 @@ _encode = msgspec.json.Encoder().encode
 
 class Rest(Client):
     _window: tuple[str | None, str | None] = (None, None)
+    _longest_wait = 1.0
 
     def headers(self) -> Mapping[str, str]:
         key, secret = self.secrets
@@ -47,9 +50,17 @@ class Rest(Client):
         if window == self._window and (remaining is None or remaining > limit / 2):
             return  # With this much to spare, our own count will do.
         self._window = window
-        self.pacer.set_limit(LIMIT, int(limit), 60)
-        if remaining is not None and (reset := number(window[1])):
-            self.pacer.observe(LIMIT, int(limit - min(max(remaining, 0), limit)), reset - self.now())
+        resets_in = (number(window[1]) or 0) - self.now()
+        self.pacer.set_limit(LIMIT, int(limit), self._period(limit, resets_in))
+        if remaining is not None:
+            self.pacer.observe(LIMIT, int(limit - min(max(remaining, 0), limit)), resets_in)
+
+    def _period(self, limit: float, resets_in: float) -> float:
+        """No header names it. A limit below Alpaca's own may be for less than a minute: take the longest wait seen."""
+        if limit >= REQUESTS_A_MINUTE or resets_in < -2:
+            return 60
+        self._longest_wait = min(max(self._longest_wait, math.ceil(resets_in)), 60)
+        return self._longest_wait
 
     def submitted(self, client_id: str, reply: Reply) -> Outcome | None:
         status = reply.status

@@ -7,8 +7,9 @@ import msgspec
 from tradeonce.actors.errors import Unsupported
 from tradeonce.actors.intent import BUY, Intent
 from tradeonce.actors.venue import Instrument, Ticket
-from tradeonce.adapters.alpaca.facts import amount, names
+from tradeonce.adapters.alpaca.facts import names
 from tradeonce.adapters.alpaca.models import Asset
+from tradeonce.adapters.wire.amounts import amount, digits
 
 MOST_SHARES = 100_000_000
 MOST_DOLLARS = 10_000_000_000
@@ -43,7 +44,7 @@ def instrument(asked: str, asset: Asset) -> Instrument | Unsupported:
         holding,
         lot=amount(asset.min_trade_increment) or _FINEST,
         tick=amount(asset.price_increment) or _FINEST,
-        min_quantity=amount(asset.min_order_size) or Decimal(0),
+        min_quantity=amount(asset.min_order_size),
         min_notional=_CRYPTO_MINIMUM,
         always_open=True,
         fee_rate=_CRYPTO_FEE,
@@ -111,27 +112,20 @@ def body(ticket: Ticket) -> str:
         "side": intent.side,
         "type": ("stop_limit" if limit else "stop") if stop else ("limit" if limit else "market"),
         "time_in_force": intent.time_in_force or ("gtc" if instrument.always_open else "day"),
-        "qty": _digits(ticket.quantity, 0),
+        "qty": digits(ticket.quantity),
         "client_order_id": ticket.client_id,
     }
     if limit and intent.oco_stop_price:
         order["order_class"] = "oco"
-        order["take_profit"] = {"limit_price": _digits(limit, 2)}
-        order["stop_loss"] = {"stop_price": _digits(intent.oco_stop_price, 2)}
+        order["take_profit"] = {"limit_price": digits(limit, 2)}
+        order["stop_loss"] = {"stop_price": digits(intent.oco_stop_price, 2)}
     elif trail := intent.trail_amount or intent.trail_percent:
         order["type"] = "trailing_stop"
-        order["trail_price" if intent.trail_amount else "trail_percent"] = _digits(trail, 2)
+        order["trail_price" if intent.trail_amount else "trail_percent"] = digits(trail, 2)
     elif limit:
-        order["limit_price"] = _digits(limit, 2)
+        order["limit_price"] = digits(limit, 2)
     if stop:
-        order["stop_price"] = _digits(stop, 2)
+        order["stop_price"] = digits(stop, 2)
     if intent.venue_options and intent.venue_options.get("extended_hours"):
         order["extended_hours"] = True
     return _encode(order).decode()
-
-
-def _digits(value: Decimal, places: int) -> str:
-    """No exponent, and no zeros past `places` that could pass for a fraction or a sub-penny price."""
-    whole, _, fraction = format(value, "f").partition(".")
-    fraction = fraction[:places] + fraction[places:].rstrip("0")
-    return f"{whole}.{fraction}" if fraction else whole

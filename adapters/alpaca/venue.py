@@ -32,17 +32,17 @@ from tradeonce.actors.venue import (
 )
 from tradeonce.adapters.alpaca import facts, lists, models, rules, stream
 from tradeonce.adapters.alpaca.lists import Place
-from tradeonce.adapters.alpaca.rest import LIMIT, ONE_REQUEST, Rest, is_missing
+from tradeonce.adapters.alpaca.rest import LIMIT, ONE_REQUEST, REQUESTS_A_MINUTE, Rest, is_missing
 from tradeonce.adapters.alpaca.twins import Twins
 from tradeonce.adapters.secrets import Secret, Source
 from tradeonce.adapters.wire.address import address, host
+from tradeonce.adapters.wire.amounts import amount
 from tradeonce.adapters.wire.client import UNREADABLE, reading
 
 PAPER = "https://paper-api.alpaca.markets"
 LIVE = "https://api.alpaca.markets"
 DATA = "https://data.alpaca.markets"
 
-REQUESTS_A_MINUTE = 200
 FEES_EVERY = 60.0
 
 _cursor = msgspec.json.Decoder(tuple[Place, Place, dict[str, str] | None]).decode
@@ -149,10 +149,13 @@ class Alpaca(Venue):
         return {name: value for name, value in money.items() if value is not None and value.is_finite()}
 
     async def instrument(self, symbol: str) -> Instrument:
-        unknown = Unsupported(f"Alpaca does not trade {symbol}")
+        usual = facts.names(symbol.upper())[0]
+        unknown = Unsupported(
+            f"Alpaca does not trade {symbol}" + ("" if usual == symbol else f"; did you mean {usual}?")
+        )
         if not symbol.strip("."):
             raise unknown
-        reply = await self._rest.get(f"/v2/assets/{quote(symbol, safe='')}", ONE_REQUEST)
+        reply = await self._rest.get_patiently(f"/v2/assets/{quote(symbol, safe='')}", ONE_REQUEST)
         if reply.status in (404, 422) and models.problem(reply.body).message:
             raise unknown
         asset = self._rest.parse(reply, models.asset, f"the asset {symbol}")
@@ -172,10 +175,13 @@ class Alpaca(Venue):
                 target = f"/v2/stocks/{quote(symbol, safe='')}/trades/latest{self._feed}"
                 trades[symbol] = (await self._latest(target)).trade
         with reading("Alpaca", "a price"):
-            return {s: price for s in symbols if (trade := trades.get(s)) and (price := facts.amount(trade.p))}
+            return {s: price for s in symbols if (trade := trades.get(s)) and (price := amount(trade.p))}
 
     async def session(self) -> Session:
-        clock = await self._rest.read("/v2/clock", ONE_REQUEST, models.clock, "the market clock")
+        reply = await self._rest.get_patiently("/v2/clock", ONE_REQUEST)
+        if reply.status == 404 and not _is_alpaca(self._rest.base):
+            return Session(is_open=True)  # A stand-in without a clock keeps no hours.
+        clock = self._rest.parse(reply, models.clock, "the market clock")
         return Session(clock.is_open, models.seconds(clock.next_close if clock.is_open else clock.next_open))
 
     async def _account(self) -> models.Account:
@@ -229,12 +235,16 @@ def _hosts(url: str | None, live: bool) -> tuple[httpx.URL, httpx.URL, bool]:
     given = address("url", (LIVE if live else PAPER) if url is None else url)
     # Alpaca's dashboard shows the address with /v2 on the end.
     trading = httpx.URL(str(given).rstrip("/").removesuffix("/v2"))
-    if not f".{host(trading)}".endswith(".alpaca.markets"):
+    if not _is_alpaca(trading):
         return trading, trading, live
     real = host(trading) != host(httpx.URL(PAPER))
     if real and not live:
         raise InvalidInput(f"{host(trading)} is not Alpaca's paper host; pass live=True to trade real money")
     return trading, httpx.URL(DATA), real
+
+
+def _is_alpaca(url: httpx.URL) -> bool:
+    return f".{host(url)}".endswith(".alpaca.markets")
 
 
 def _order_path(broker_id: str) -> str:

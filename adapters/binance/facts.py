@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from tradeonce.actors.intent import BUY, SELL
 from tradeonce.actors.states import ACKNOWLEDGED, CANCELLED, EXPIRED, FILLED, PARTIALLY_FILLED, REJECTED, OrderState
-from tradeonce.actors.values import EXACT, ZERO
+from tradeonce.actors.values import EXACT
 from tradeonce.actors.venue import Adjustment, Execution, Report
 from tradeonce.adapters.binance import models
+from tradeonce.adapters.wire.amounts import amount, signed
 
 _SIDES = {"BUY": BUY, "SELL": SELL}
-_ENDINGS = {
+ENDINGS = {
     "FILLED": FILLED,
     "CANCELED": CANCELLED,
     "REJECTED": REJECTED,
@@ -29,15 +30,6 @@ class Pair(Struct, frozen=True):
     symbol: str
     base: str
     quote: str
-
-
-def amount(value: Decimal | None) -> Decimal:
-    """Without Binance's padding of zeros. It writes a missing amount as zero, too."""
-    if not value:
-        return ZERO
-    if not value.is_finite() or value.is_signed() or not -30 < value.adjusted() < 20:
-        raise ValueError("an amount is negative or out of range")
-    return EXACT.add(EXACT.normalize(value), ZERO)
 
 
 def broker_id(symbol: str, order_id: int) -> str:
@@ -143,10 +135,6 @@ def balances(account: models.Account) -> dict[str, Decimal]:
     return {asset: amount(total) for asset, total in totals.items() if total}
 
 
-def signed(value: Decimal) -> Decimal:
-    return amount(value.copy_abs()).copy_sign(value)
-
-
 def _side(word: str | None) -> str:
     if word not in _SIDES:
         raise ValueError("an order's side is neither BUY nor SELL")
@@ -156,7 +144,7 @@ def _side(word: str | None) -> str:
 def _state(status: str, filled: Decimal) -> OrderState:
     if status == "FILLED" and not filled:
         raise ValueError("an order is filled, but with nothing")
-    return _ENDINGS.get(status) or (PARTIALLY_FILLED if filled else ACKNOWLEDGED)
+    return ENDINGS.get(status) or (PARTIALLY_FILLED if filled else ACKNOWLEDGED)
 
 
 def _average(value: Decimal | None, filled: Decimal) -> Decimal | None:

@@ -1,5 +1,7 @@
 """Binance's histories, which come one symbol and one page at a time."""
 
+import math
+import time
 from collections.abc import Collection, Sequence
 from decimal import Decimal
 
@@ -21,6 +23,7 @@ OVERLAP = 60.0
 MOST_OVERLAP = 500
 MEMORY = 90 * 86400.0
 
+_HISTORY_AGE = 10.0
 _WINDOW = 86_400_000
 _WEIGHT, _OPEN_WEIGHT, _ALL_OPEN_WEIGHT = 20, 6, 80
 
@@ -39,6 +42,7 @@ class Lists:
     def __init__(self, rest: Rest, pairs: Pairs) -> None:
         self._rest = rest
         self._pairs = pairs
+        self._newest: dict[str, tuple[float, list[models.Order]]] = {}
 
     async def account(self) -> models.Account:
         await self._pairs.load()
@@ -95,9 +99,18 @@ class Lists:
             found += [order for order in await self._orders(symbol, start) if (order.time or start) >= start]
         return self._reports(found)
 
+    async def ended(self, symbol: str, client_id: str) -> models.Order | None:
+        """An order in the newest page of history that has this client ID, or had it. One read serves many lookups."""
+        read_at, page = self._newest.get(symbol, (-math.inf, []))
+        if time.monotonic() - read_at > _HISTORY_AGE:
+            page = await self._order_page(symbol)
+            self._newest[symbol] = time.monotonic(), page
+        named = (one for one in page if client_id in (one.client_order_id, one.orig_client_order_id))
+        return next((one for one in named if one.status in facts.ENDINGS), None)
+
     async def _orders(self, symbol: str, start: int) -> list[models.Order]:
         newest = await self._order_page(symbol)
-        if len(newest) < PAGE or (newest[0].time or start) < start:
+        if len(newest) != PAGE or (newest[0].time or start) < start:
             return newest
         # Times can only be asked for a day at a stretch. They find the first order, and its ID finds the rest.
         found: list[models.Order] = []
@@ -133,7 +146,8 @@ class Lists:
                 return []
             page = self._rest.parse(reply, models.trades, "its trades")
             found |= {(row.id, row.order_id): row for row in page if row.id >= (start or 0)}
-            if start is None or len(page) < PAGE:
+            # More than a page comes only from a host that does not page.
+            if start is None or len(page) != PAGE:
                 return [found[key] for key in sorted(found)]
             # Both sides of a trade with oneself have one ID, and a page may end between them.
             if (last := max(row.id for row in page)) <= start:

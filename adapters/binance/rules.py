@@ -10,7 +10,8 @@ from tradeonce.actors.errors import Unsupported
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.venue import Instrument, Ticket
 from tradeonce.adapters.binance import models
-from tradeonce.adapters.binance.facts import Pair, amount
+from tradeonce.adapters.binance.facts import Pair
+from tradeonce.adapters.wire.amounts import amount, digits
 
 _PREVENTION = "self_trade_prevention"
 _PREVENTIONS = ("NONE", "EXPIRE_TAKER", "EXPIRE_MAKER", "EXPIRE_BOTH", "DECREMENT")
@@ -97,13 +98,13 @@ def parameters(ticket: Ticket) -> str:
     intent = ticket.intent
     kind = _type(intent)
     text = f"symbol={encoded(ticket.instrument.symbol)}&side={intent.side.upper()}&type={kind}"
-    text += f"&quantity={_digits(ticket.quantity)}"
+    text += f"&quantity={digits(ticket.quantity)}"
     if intent.limit_price:
-        text += f"&price={_digits(intent.limit_price)}"
+        text += f"&price={digits(intent.limit_price)}"
         if not intent.post_only:
             text += f"&timeInForce={(intent.time_in_force or 'gtc').upper()}"
     if intent.stop_price:
-        text += f"&stopPrice={_digits(intent.stop_price)}"
+        text += f"&stopPrice={digits(intent.stop_price)}"
     if intent.venue_options and (mode := intent.venue_options.get(_PREVENTION)):
         text += f"&selfTradePreventionMode={encoded(str(mode).upper())}"
     client_id = ticket.client_id
@@ -120,9 +121,3 @@ def _type(intent: Intent) -> str:
     if intent.stop_price:
         return "STOP_LOSS_LIMIT" if intent.limit_price else "STOP_LOSS"
     return "LIMIT_MAKER" if intent.post_only else "LIMIT" if intent.limit_price else "MARKET"
-
-
-def _digits(value: Decimal) -> str:
-    """No exponent, and no trailing zeros for Binance to count as precision."""
-    text = format(value, "f")
-    return text.rstrip("0").rstrip(".") if "." in text else text

@@ -34,6 +34,7 @@ from tradeonce.adapters.binance.pairs import Pairs
 from tradeonce.adapters.binance.rest import ARCHIVED, BAD_SYMBOL, NO_SUCH_ORDER, Rest, code, is_absent
 from tradeonce.adapters.binance.stream import Stream
 from tradeonce.adapters.secrets import Secret, Source
+from tradeonce.adapters.wire.amounts import amount
 from tradeonce.adapters.wire.client import UNREADABLE, Reply, reading
 from tradeonce.adapters.wire.redact import hide
 
@@ -98,13 +99,16 @@ class Binance(Venue):
     async def lookup(self, order: OrderRef) -> Report | None:
         pair = await self._pairs.pair(order.symbol)
         reply = await self._rest.private("/order", 4, **_naming(order))
-        if code(reply) == NO_SUCH_ORDER:
-            return None
         if code(reply) == ARCHIVED and order.broker_id and order.detail in (BUY, SELL):
             # Only orders that ended without trading are archived.
             names = order.broker_id, order.client_id, pair.symbol, pair.base
             return Report(*names, order.detail, CANCELLED, None, ZERO, self._rest.now(), reason="Binance archived it")
-        found = self._rest.parse(reply, models.order, "the order")
+        if code(reply) != NO_SUCH_ORDER:
+            found = self._rest.parse(reply, models.order, "the order")
+        elif (cancelled := await self._in_history(order)) is not None:
+            found = cancelled
+        else:
+            return None
         with reading("Binance", "an order"):
             report = self._named(order, found)
         if report.filled and not order.broker_id:
@@ -139,6 +143,9 @@ class Binance(Venue):
 
     async def instrument(self, symbol: str) -> Instrument:
         if symbol not in self._pairs.configured:
+            usual = "".join(filter(str.isalnum, symbol.upper()))
+            if usual in self._pairs.configured:
+                raise Unsupported(f"Binance's symbol for {symbol} is {usual}; use that")
             raise Unsupported(f"{symbol} is not among this account's symbols: {', '.join(self._pairs.configured)}")
         await self._pairs.load(fresh=True)
         return self._pairs.rules[symbol].instrument
@@ -149,6 +156,12 @@ class Binance(Venue):
     async def session(self) -> Session:
         return Session(True)
 
+    async def _in_history(self, order: OrderRef) -> models.Order | None:
+        """A cancel frees the client ID, so the query misses an order that the history may still list under it."""
+        if order.broker_id or not order.client_id or time.time() - order.created_at < self.lag:
+            return None
+        return await self._lists.ended(order.symbol, order.client_id)
+
     async def _price(self, symbol: str) -> Decimal:
         reply = await self._rest.public("/ticker/price", 2, symbol=symbol)
         if is_absent(reply):
@@ -157,8 +170,8 @@ class Binance(Venue):
             return ZERO
         ticker = self._rest.parse(reply, models.ticker, "a price")
         with reading("Binance", "a price"):
-            bid, ask = facts.amount(ticker.bid_price), facts.amount(ticker.ask_price)
-            return facts.amount(ticker.price) or (bid and ask and EXACT.divide(EXACT.add(bid, ask), 2))
+            bid, ask = amount(ticker.bid_price), amount(ticker.ask_price)
+            return amount(ticker.price) or (bid and ask and EXACT.divide(EXACT.add(bid, ask), 2))
 
     def _placed(self, ticket: Ticket, reply: Reply) -> Outcome | None:
         order, instrument = models.order(reply.body), ticket.instrument

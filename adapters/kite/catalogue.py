@@ -12,9 +12,11 @@ import anyio
 from tradeonce.actors.errors import Unsupported
 from tradeonce.actors.values import ZERO
 from tradeonce.actors.venue import Instrument
-from tradeonce.adapters.kite import models, times
+from tradeonce.adapters.kite import times
+from tradeonce.adapters.kite.hosts import is_kite
 from tradeonce.adapters.kite.names import DERIVATIVES, STOCKS, Name, stem
 from tradeonce.adapters.kite.rest import READ, Rest
+from tradeonce.adapters.wire.amounts import positive
 
 LARGEST = 64 * 2**20
 
@@ -40,19 +42,28 @@ class Catalogue:
         if name.product not in (products := _PRODUCTS[name.exchange]):
             raise Unsupported(f"the product on {name.exchange} is one of {', '.join(products)}, not {name.product!r}")
         steps = await self.steps(name.exchange)
-        if name.ticker not in steps:
-            near = next((ticker for ticker in steps if stem(ticker) == stem(name.ticker.upper())), None)
+        if steps is None:
+            # Kite checks symbol, lot and tick itself. Only a spelling that might escape a limit is ours to refuse.
+            steps = {name.ticker.upper(): (Decimal(1), ZERO)}
+        if not name.ticker or name.ticker not in steps:
+            wanted = stem(name.ticker.upper().removesuffix(".NS").removesuffix(".BO"))
+            near = next((ticker for ticker in steps if stem(ticker) == wanted), None)
             hint = f"; did you mean {name.exchange}:{near}?" if near else ""
             raise Unsupported(f"Kite does not trade {name.symbol}{hint}")
         lot, tick = steps[name.ticker]
         # Even for delivery: Kite checks a sale against holdings, but does not promise to.
         return Instrument(name.symbol, name.holding, lot=lot, tick=tick, shortable=True)
 
-    async def steps(self, exchange: str) -> Steps:
+    async def steps(self, exchange: str) -> Steps | None:
+        """None if the host has no such list, as a stand-in for Kite may not."""
         async with self._locks[exchange]:
             today = times.listing_day(time.time())
             if exchange not in self._lists or self._lists[exchange][0] != today:
-                reply = await self._rest.get(f"/instruments/{exchange}", READ)
+                reply = await self._rest.get_patiently(f"/instruments/{exchange}", READ)
+                if reply.status == 404:
+                    reply = await self._rest.get_patiently("/instruments", READ)
+                if reply.status == 404 and not is_kite(self._rest.base):
+                    return None
                 decode, what = partial(read, exchange), f"the instruments of {exchange}"
                 steps = await anyio.to_thread.run_sync(self._rest.parse, reply, decode, what)
                 self._lists[exchange] = today, steps
@@ -90,4 +101,4 @@ def read(exchange: str, body: bytes) -> Steps:
 
 @lru_cache(maxsize=1024)
 def _step(text: str | None) -> Decimal:
-    return models.price(Decimal(text or 0)) or ZERO
+    return positive(Decimal(text or 0)) or ZERO

@@ -10,6 +10,7 @@ from tradeonce.actors.venue import Execution, Report
 from tradeonce.adapters.kite import models, times
 from tradeonce.adapters.kite.names import parse
 from tradeonce.adapters.secrets import Secret
+from tradeonce.adapters.wire.amounts import positive
 from tradeonce.adapters.wire.redact import hide
 
 _ENDED = {"COMPLETE": FILLED, "CANCELLED": CANCELLED, "CANCELLED AMO": CANCELLED, "REJECTED": REJECTED}
@@ -47,9 +48,9 @@ def report(order: models.Order, read_at: float, secrets: Sequence[Secret] = ()) 
         Decimal(order.quantity),
         Decimal(order.filled_quantity),
         at,
-        models.price(order.average_price) if state is FILLED else None,
-        models.price(order.price),
-        models.price(order.trigger_price),
+        positive(order.average_price) if state is FILLED else None,
+        positive(order.price),
+        positive(order.trigger_price),
         reason=hide(order.status_message or "", secrets, 300),
         detail=order.variety,
     )
@@ -57,7 +58,7 @@ def report(order: models.Order, read_at: float, secrets: Sequence[Secret] = ()) 
 
 def execution(trade: models.Trade, order: models.Order | None, read_at: float) -> Execution:
     """A trade has no tag, so its order's row supplies one."""
-    price = models.price(trade.average_price)
+    price = positive(trade.average_price)
     if price is None:
         raise ValueError(f"trade {trade.trade_id} has no price")
     return Execution(

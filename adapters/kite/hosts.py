@@ -15,9 +15,13 @@ def hosts(url: str | None, stream_url: str | None, live: bool) -> tuple[httpx.UR
         stream_url = LIVE_STREAM if host(rest) == host(httpx.URL(LIVE)) else "ws" + str(rest).removeprefix("http")
     stream = address("stream_url", stream_url, plain="ws")
     for one in (rest, stream):
-        if not live and f".{host(one)}".endswith((".kite.trade", ".zerodha.com")):
+        if not live and is_kite(one):
             raise InvalidInput(
                 f"Kite has no paper host; pass live=True to trade real money at {host(one)}, "
                 "or point url at `tradeonce broker --dialect kite`"
             )
     return rest, stream
+
+
+def is_kite(url: httpx.URL) -> bool:
+    return f".{host(url)}".endswith((".kite.trade", ".zerodha.com"))

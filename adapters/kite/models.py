@@ -7,7 +7,6 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from tradeonce.actors.values import LARGEST
 from tradeonce.adapters.kite.names import Name
 from tradeonce.adapters.wire.client import UNREADABLE
 
@@ -157,8 +156,3 @@ def problem(body: bytes) -> Problem:
         return msgspec.json.decode(body, type=Problem)
     except UNREADABLE:
         return Problem()
-
-
-def price(value: Decimal | None) -> Decimal | None:
-    """Kite writes zero for "none"."""
-    return value if value is not None and value.is_finite() and 1 / LARGEST < value < LARGEST else None

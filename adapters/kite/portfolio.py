@@ -11,6 +11,7 @@ from decimal import Decimal
 from tradeonce.actors.venue import Held
 from tradeonce.adapters.kite import models
 from tradeonce.adapters.kite.names import Name
+from tradeonce.adapters.wire.amounts import positive
 
 
 def stocks(holdings: Sequence[models.Holding]) -> Iterator[tuple[Name, models.Stock]]:
@@ -66,7 +67,7 @@ def _carried(stock: models.Stock, sold: int) -> int:
 
 def _total(pieces: Sequence[tuple[int, Decimal | None]]) -> Held:
     total = sum(quantity for quantity, _ in pieces)
-    opened = [(quantity, models.price(price)) for quantity, price in pieces if quantity * total > 0]
+    opened = [(quantity, positive(price)) for quantity, price in pieces if quantity * total > 0]
     costs = [quantity * price for quantity, price in opened if price]
     if not opened or len(costs) < len(opened):
         return Held(Decimal(total))

@@ -8,6 +8,7 @@ from tradeonce.actors.intent import Intent
 from tradeonce.actors.values import choice, number
 from tradeonce.actors.venue import Ticket
 from tradeonce.adapters.kite import names, times
+from tradeonce.adapters.wire.amounts import digits
 
 _OPTIONS = ("product", "market_protection", "variety")
 _AUTOMATIC = Decimal(-1)
@@ -55,7 +56,7 @@ def request(ticket: Ticket, now: float) -> str:
     }
     for field, value in (("price", limit), ("trigger_price", stop), ("market_protection", _protection(intent))):
         if value is not None:
-            form[field] = format(value, "f")
+            form[field] = digits(value, 2)
     return f"/orders/{_variety(intent, now)} {urlencode(form)}"
 
 

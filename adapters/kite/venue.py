@@ -34,6 +34,7 @@ from tradeonce.adapters.kite.hosts import hosts
 from tradeonce.adapters.kite.rest import CANCEL, LIMITS, READ, SECOND, SUBMIT, Rest
 from tradeonce.adapters.kite.shared import SharedRead
 from tradeonce.adapters.secrets import Secret, Source
+from tradeonce.adapters.wire.amounts import positive
 from tradeonce.adapters.wire.client import reading
 
 # Kite takes 1,000, but servers refuse an address that long.
@@ -61,7 +62,6 @@ class Kite(Venue):
     ) -> None:
         self.live = flag("live", live)
         root, self._stream_url = hosts(url, stream_url, self.live)
-        self._stream_is_guessed = stream_url is None and self._stream_url.host == root.host
         self._secrets = Secret("key", key), Secret("access_token", access_token)
         self.pacer = Pacer(**LIMITS)
         self._rest = Rest("Kite", root, self.pacer, self._secrets)
@@ -139,11 +139,9 @@ class Kite(Venue):
         try:
             await stream.listen(self._stream_url, *self._secrets, hear)
         except LoginNeeded:
-            if not self._stream_is_guessed:
-                raise
             # Servers answer 403 where they have no stream, too. So REST says whether the login stands.
             await self._book()
-            raise VenueError(f"{self._stream_url} refused the stream; set stream_url") from None
+            raise VenueError(f"{self._stream_url} refused a valid login; check stream_url") from None
 
     async def account(self) -> str:
         reply = await self._rest.get("/user/profile", READ)
@@ -203,7 +201,7 @@ class Kite(Venue):
             if models.problem(reply.body).error_type == "PermissionException":
                 return {}  # The free plan has no prices.
             quotes |= self._quotes.parse(reply, models.quotes, "prices")
-        found = {symbol: models.price(quotes[name].last_price) for symbol, name in asked.items() if name in quotes}
+        found = {symbol: positive(quotes[name].last_price) for symbol, name in asked.items() if name in quotes}
         return {symbol: price for symbol, price in found.items() if price}
 
     async def session(self) -> Session:

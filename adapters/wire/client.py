@@ -14,7 +14,7 @@ import httpx
 import msgspec
 
 from tradeonce.actors.errors import LoginNeeded, VenueError
-from tradeonce.actors.pacer import Cost, Pacer
+from tradeonce.actors.pacer import READS, Cost, Pacer
 from tradeonce.actors.venue import Outcome, Result
 from tradeonce.adapters.secrets import Secret
 from tradeonce.adapters.wire.redact import redact
@@ -26,6 +26,7 @@ UNREADABLE = (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError)
 """What decoding a broker's bytes can raise."""
 
 SHORT_PAUSE = 0.5
+PATIENCE = 3.0
 
 
 class Reply(msgspec.Struct, frozen=True, gc=False):
@@ -115,6 +116,16 @@ class Client:
             return await self._exchange("GET", target if isinstance(target, str) else target(), b"")
         except httpx.TransportError as error:
             raise VenueError(self._failure("could not be read", error)) from None
+
+    async def get_patiently(self, target: str, cost: Cost) -> Reply:
+        """For a read that a caller's order is waiting on, and that nothing else would repeat if it is throttled."""
+        give_up_at = anyio.current_time() + PATIENCE
+        while True:
+            reply = await self.get(target, cost)
+            wait = max(self.pacer.wait(cost, READS), SHORT_PAUSE)
+            if reply.status not in self.throttles or anyio.current_time() + wait > give_up_at:
+                return reply
+            await anyio.sleep(wait)
 
     def parse(self, reply: Reply, decode: Callable[[bytes], T], what: str) -> T:
         """The content of a successful reply. Anything else raises, naming `what` was being read."""

@@ -1,5 +1,7 @@
 """An httpx transport over pyqwest that puts each request on the wire at most once, on asyncio and on trio."""
 
+import logging
+
 import httpx
 import pyqwest
 
@@ -16,6 +18,15 @@ IDLE_REMOTE = 20.0
 IDLE_LOOPBACK = 1.5
 
 _BROKEN = (OSError, pyqwest.ReadError, pyqwest.WriteError, pyqwest.RemoteProtocolError, RuntimeError, ValueError)
+
+
+def _unsigned(record: logging.LogRecord) -> bool:
+    return "signature=" not in record.getMessage()
+
+
+# At DEBUG the library logs each address, and a signed one is a request that could be sent again.
+for _name in ("pyqwest", "pyqwest.access"):
+    logging.getLogger(_name).addFilter(_unsigned)
 
 
 class Transport(httpx.AsyncBaseTransport):

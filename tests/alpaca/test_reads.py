@@ -181,3 +181,30 @@ async def test_instruments():
         server.answer = reply(404, b"<html>")
         with pytest.raises(VenueError):
             await venue.instrument("ABCD")
+
+
+async def test_a_host_that_ignores_paging_gives_its_lists_whole():
+    orders = [order(id=f"v{n}", submitted_at=at(n)) for n in range(620)]
+    fills = [fill(f"e{n}") for n in range(130)]
+    async with alpaca(lambda r: reply(200, orders if r.path == "/v2/orders" else fills)) as (venue, _):
+        assert len(await venue.open_orders()) == 620
+        assert len((await venue.activity(None)).executions) == 130
+
+
+async def test_a_host_without_a_clock_keeps_no_hours():
+    async with alpaca(reply(404)) as (venue, server):
+        assert await venue.session() == Session(is_open=True)
+        server.answer = reply(500)
+        with pytest.raises(VenueError, match="500"):
+            await venue.session()
+
+
+@pytest.mark.parametrize(("limit", "waits", "period"), [(10, [3], 3), (10, [3, 60, 2], 60), (200, [3], 60)])
+async def test_the_period_of_a_low_limit_is_the_longest_wait_seen(limit, waits, period):
+    async with alpaca(None) as (venue, server):
+        venue._rest.now = lambda: THEN
+        for wait in waits:
+            headers = {"x_ratelimit_limit": limit, "x_ratelimit_remaining": limit, "x_ratelimit_reset": THEN + wait}
+            server.answer = reply(200, [], **headers)
+            await venue.positions()
+        assert venue.pacer.wait(venue.submit_cost, 1.0, limit * 1000) == pytest.approx(period * 1000, rel=0.01)

@@ -9,11 +9,12 @@ import anyio
 import pytest
 
 from tests.kite.samples import TAG, TEN, error, holding, kite, ok, order, position, ref, routes, trade
-from tests.wire.servers import reply
+from tests.wire.servers import Http, reply
 from tradeonce.actors.errors import LoginNeeded, Unsupported, VenueError
 from tradeonce.actors.order import first_seen, merge
 from tradeonce.actors.venue import Cue
-from tradeonce.adapters.kite import facts, models, stream
+from tradeonce.adapters.kite import Kite, facts, models, stream
+from tradeonce.adapters.wire import client
 
 pytestmark = pytest.mark.anyio
 
@@ -163,7 +164,7 @@ async def test_the_free_plan_has_no_prices():
 
 async def test_a_host_without_a_stream_is_not_a_refused_login():
     async with kite(routes(orders=ok([]), **{"": reply(403)})) as (venue, _):
-        with pytest.raises(VenueError, match="set stream_url") as raised:
+        with pytest.raises(VenueError, match="check stream_url") as raised:
             await venue.stream(print)
     assert raised.type is VenueError
 
@@ -178,3 +179,34 @@ def test_a_push_is_a_cue_and_its_totals_are_not_booked():
     assert pushed(status="CANCELLED", filled_quantity=3) == pushed(tag=None) == (Cue("1"),)
     assert pushed(quantity="many") == (Cue(),)
     assert stream.read(b"\x00", ()) == stream.read(b"\x00\x01\x00\x08quotes..", ()) == ()
+
+
+async def test_a_named_stream_that_refuses_a_valid_login_does_not_end_it():
+    with Http(routes(orders=ok([]), **{"": error(403, "TokenException")})) as host:
+        venue = Kite(key="k", access_token="t", url=host.url, stream_url=host.url.replace("http", "ws"))
+        async with venue.opened():
+            with pytest.raises(VenueError) as raised:
+                await venue.stream(print)
+    assert not isinstance(raised.value, LoginNeeded)
+
+
+async def test_instruments_come_from_the_whole_list_or_are_left_to_the_host():
+    async with kite(routes(instruments=reply(200, LIST))) as (venue, _):
+        assert (await venue.instrument("INFY")).tick == Decimal("0.05")
+        with pytest.raises(Unsupported, match="did you mean NSE:INFY"):
+            await venue.instrument("INFY.NS")
+    async with kite(routes()) as (venue, _):
+        found = await venue.instrument("INFY")
+        assert (found.symbol, found.holding, found.lot, found.tick) == ("NSE:INFY", "INFY", 1, 0)
+        with pytest.raises(Unsupported, match="did you mean NSE:INFY"):
+            await venue.instrument("infy")
+
+
+async def test_a_throttled_list_of_instruments_is_waited_for(monkeypatch):
+    monkeypatch.setattr(client, "SHORT_PAUSE", 0.01)
+    monkeypatch.setattr(client, "PATIENCE", 90)
+    answers = [error(429, "NetworkException"), reply(200, LIST), reply(429, retry_after=200)]
+    async with kite(lambda _: answers.pop(0)) as (venue, _):
+        assert (await venue.instrument("INFY")).lot == 1
+        with pytest.raises(VenueError, match="429"):
+            await venue.instrument("BSE:ONLY")
