@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from tradeonce.actors.book import Book
 from tradeonce.actors.forms.terms import Basket, Target
-from tradeonce.actors.values import Number, label, number
+from tradeonce.actors.values import Number, label
 
 
 class _Trades(Protocol):
@@ -29,15 +29,10 @@ class Strategy:
         return await self._runtime.prices(symbols)
 
     async def target(self, key: str, symbol: str, quantity: Number, *, limit_price: Number | None = None) -> None:
-        price = None if limit_price is None else number("limit_price", limit_price)
-        wish = Target(
-            key=key, symbol=symbol, quantity=number("quantity", quantity), limit_price=price, strategy=self.name
-        )
+        wish = Target(key=key, symbol=symbol, quantity=quantity, limit_price=limit_price, strategy=self.name)
         await self._runtime.submit(wish)
 
     async def rebalance(self, key: str, weights: Mapping[str, Number]) -> None:
         """Hold each symbol at that fraction of equity. Symbols that are not named are left alone."""
-        targets = tuple(
-            Target(key=name, symbol=name, weight=number("weight", share)) for name, share in weights.items()
-        )
+        targets = [Target(key=name, symbol=name, weight=share) for name, share in weights.items()]
         await self._runtime.submit(Basket(key=key, targets=targets, strategy=self.name))

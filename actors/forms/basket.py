@@ -6,49 +6,58 @@ from contextlib import suppress
 import anyio
 from msgspec.structs import replace
 
-from tradeonce.actors.errors import VenueError
+from tradeonce.actors.errors import InvalidInput, VenueError
 from tradeonce.actors.forms.parent import DONE, FILLED, OUT_OF_TIME, Parent, names
 from tradeonce.actors.forms.plan import Plan, child_key
-from tradeonce.actors.forms.planning import read_book
-from tradeonce.actors.forms.terms import Basket, Flatten, Target
+from tradeonce.actors.forms.planning import await_book, instrument_of
+from tradeonce.actors.forms.terms import Basket, Target
 from tradeonce.actors.intent import SELL, Intent
 from tradeonce.actors.progress import Progress, Verdict
 from tradeonce.actors.states import IntentState
-from tradeonce.actors.values import ZERO
+from tradeonce.actors.values import ZERO, moment
 
 # Legs are admitted a few at a time, so that other intents need not queue behind them all.
 _WINDOW = 128
-_CANCELS_TAKE = 10.0
+_SUPERSEDED = "a newer target took its place"
 
 
 async def trade(parent: Parent) -> Verdict:
     engine, plan = parent.engine, parent.plan
-    if isinstance(plan.form, Flatten):
-        await _await_cancels(parent)
     if plan.targets:
-        await _read_book(parent)
+        await await_book(engine, plan.deadline)
     held = {name: engine.risk.exposure(holding).position.quantity for holding, name in plan.holdings.items()}
     legs: list[Intent | Target] = [*(plan.form.intents if isinstance(plan.form, Basket) else ()), *plan.targets]
     selling = [leg.side == SELL if isinstance(leg, Intent) else (leg.quantity or ZERO) < held[leg.key] for leg in legs]
     sales = [leg for leg, sells in zip(legs, selling, strict=True) if sells]
     await _start(parent, sales)
-    keys = [child_key(parent.key, leg.key) for leg in sales]
-    while keys := [key for key in keys if key in parent.children and _under_way(parent.children[key])]:
-        await parent.pause()
+    for key in (child_key(parent.key, leg.key) for leg in sales):
+        while key in parent.children and _under_way(parent.children[key]):
+            await parent.pause()
     await _start(parent, [leg for leg, sells in zip(legs, selling, strict=True) if not sells])
     await parent.settled()
+    return _ending(parent, legs)
 
-    failed = [child for child in parent.children.values() if child.state not in DONE]
-    if len(parent.children) + len(parent.plan.superseded) < len(legs):
-        return OUT_OF_TIME
+
+def _ending(parent: Parent, legs: Sequence[Intent | Target]) -> Verdict:
+    children, skipped = parent.children.values(), parent.plan.skipped
+    failed = [child for child in children if child.state not in DONE]
+    unbegun = [leg.key for leg in legs if child_key(parent.key, leg.key) not in parent.children]
+    if not (failed or unbegun):
+        traded = any(child.state is IntentState.FILLED for child in children)
+        return FILLED if traded else Verdict(IntentState.SATISFIED, "at_target", "every leg was satisfied already")
+    reasons = [f"{len(failed) + len(unbegun)} of {len(legs)} legs did not finish"]
     if failed:
-        reason = f"{len(failed)} of {len(legs)} legs did not finish: {names(failed)}. The first: {failed[0].reason}"
-        return Verdict(failed[0].state, "incomplete", reason)
-    if parent.plan.superseded:
-        return Verdict(IntentState.CANCELLED, "superseded", f"newer targets took the place of {parent.plan.superseded}")
-    if any(child.state is IntentState.FILLED for child in parent.children.values()):
-        return FILLED
-    return Verdict(IntentState.SATISFIED, "at_target", "every leg was satisfied already")
+        reasons.append(f"{names(failed)} ended short; the first: {failed[0].reason}")
+    if unbegun:
+        reasons.append(
+            f"{len(unbegun)} never began; the first, {unbegun[0]!r}: {skipped.get(unbegun[0], OUT_OF_TIME.reason)}"
+        )
+    reason = ". ".join(reasons)
+    if any(name not in skipped for name in unbegun):
+        return replace(OUT_OF_TIME, reason=reason)
+    if failed or any(skipped[name] != _SUPERSEDED for name in unbegun):
+        return Verdict(failed[0].state if failed else IntentState.DENIED, "incomplete", reason)
+    return Verdict(IntentState.CANCELLED, "superseded", reason)
 
 
 def _under_way(sale: Progress) -> bool:
@@ -68,27 +77,44 @@ async def _start(parent: Parent, legs: Sequence[Intent | Target]) -> None:
         while len(waiting) >= _WINDOW and parent.time_left > 0:
             await parent.pause(1)
             waiting = [one for one in waiting if parent.children[one].state is IntentState.PENDING]
-        if key in parent.children or leg.key in parent.plan.superseded or parent.time_left <= 0:
+        if key in parent.children or leg.key in parent.plan.skipped or parent.time_left <= 0:
             continue
         if isinstance(leg, Intent):
-            intent = replace(leg, key=key, deadline=leg.deadline or parent.plan.until, **labels)
-            await parent.start(lambda _, child=intent: child if parent.time_left > 0 else OUT_OF_TIME, leg.key)  # type: ignore[misc]
+            await _start_intent(parent, replace(leg, key=key, **labels), leg.key)
+        elif holdings[leg.key] in parent.plan.superseded:
+            _skip(parent, leg.key, _SUPERSEDED)
         else:
-            target = replace(leg, **labels)
-            plan = Plan(target, parent.plan.deadline, parent.plan.caller, (target,))
+            target, now = replace(leg, **labels), engine.now()
+            deadline = min(parent.plan.deadline, moment(leg.deadline or parent.plan.until, now))
+            plan = Plan(target, deadline, parent.plan.caller, (target,))
             parent.children[key] = engine.mailroom.call(engine.parents.admit, plan, holdings[leg.key], parent).progress
         if key in parent.children:
             waiting.append(key)
 
 
-async def _read_book(parent: Parent) -> None:
-    while parent.time_left > 0:
-        with suppress(VenueError):
-            return await read_book(parent.engine)
-        await anyio.sleep(1)
+async def _start_intent(parent: Parent, leg: Intent, name: str) -> None:
+    """A leg that can no longer be made is skipped, so that it does not take the others with it."""
+    engine, holding = parent.engine, None
+    deadline = min(parent.plan.deadline, moment(leg.deadline or parent.plan.until, engine.now()))
+    child = replace(leg, deadline=leg.deadline or parent.plan.until)
+
+    def make(_: str) -> Intent | Verdict:
+        if holding in parent.plan.superseded:
+            return Verdict(IntentState.CANCELLED, "superseded", _SUPERSEDED)
+        return child if engine.now() < deadline else OUT_OF_TIME
+
+    try:
+        while holding is None and engine.now() < deadline:
+            with suppress(VenueError):
+                holding = (await instrument_of(engine, leg)).holding
+                break
+            await anyio.sleep(1)
+        if (verdict := await parent.start(make, name)) and parent.time_left > 0:
+            _skip(parent, name, verdict.reason)
+    except InvalidInput as error:
+        _skip(parent, name, str(error))
 
 
-async def _await_cancels(parent: Parent) -> None:
-    with anyio.move_on_after(_CANCELS_TAKE):
-        while parent.engine.parents.in_the_way(parent):
-            await anyio.sleep(0.05)
+def _skip(parent: Parent, name: str, reason: str) -> None:
+    plan = replace(parent.plan, skipped={**parent.plan.skipped, name: reason})
+    parent.engine.mailroom.call(lambda: parent.write(plan=plan))

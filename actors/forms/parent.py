@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from tradeonce.actors.admission import Gathered
 from tradeonce.actors.errors import Overloaded, VenueError
 from tradeonce.actors.forms.plan import Plan, child_key
-from tradeonce.actors.forms.terms import Bracket, Target
+from tradeonce.actors.forms.terms import Bracket, Target, Twap
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.intent_actor import IntentActor
 from tradeonce.actors.mailroom import Signal
@@ -35,6 +35,7 @@ FILLED = Verdict(IntentState.FILLED, "filled", "")
 OUT_OF_TIME = Verdict(IntentState.EXPIRED, "deadline", "its deadline passed before it could finish")
 
 _SUMMARY_EVERY = 0.5
+_LEGS_A_SUMMARY = 500
 
 
 def ending_of(child: Progress) -> Verdict:
@@ -85,7 +86,8 @@ class Parent:
         if not self._summary_due:
             # A basket's row is large, so it follows its legs at intervals.
             self._summary_due = True
-            self.engine.mailroom.after(_SUMMARY_EVERY if self.plan.has_legs else 0, self.summarise)
+            every = _SUMMARY_EVERY * math.ceil(self.plan.quantity / _LEGS_A_SUMMARY) if self.plan.has_legs else 0
+            self.engine.mailroom.after(every, self.summarise)
 
     async def pause(self, seconds: float = math.inf) -> None:
         """Until a child changes, or that long."""
@@ -95,8 +97,10 @@ class Parent:
         self.busy = True
 
     async def settled(self) -> None:
-        while any(child.live for child in reversed(self.children.values())):
-            await self.pause()
+        while waiting := [child.intent.key for child in self.live]:
+            for key in waiting:
+                while self.children[key].live:
+                    await self.pause()
 
     async def start(self, make: Callable[[str], Intent | Verdict], name: str | None = None) -> Verdict | None:
         """Admit the child that `make` gives for a key. It is asked again after every wait."""
@@ -118,12 +122,15 @@ class Parent:
             await anyio.sleep(0.5)
 
     def _in_doubt(self, child: Intent, last: tuple[Intent, Gathered] | None) -> bool:
-        """U5 would deny the child, and a parent can afford to wait for the answer."""
+        """U5 would deny the child, and a parent can afford to wait for the answer. Only a TWAP outwaits an
+        unresolved order: any other is denied with its name, and holds up no other leg."""
         engine, now = self.engine, self.engine.now()
         instrument = last[1][0] if last else engine.market.known(engine.venue.listing(child), now)
         if instrument is None:
             return False
         side = engine.risk.exposure(instrument.holding).sides[child.side]
+        if any(doubt.unresolved for doubt in side.unknown.values()):
+            return isinstance(self.plan.form, Twap)
         return bool(side.unknown) or any(now - doubt.since > 0.9 for doubt in side.unanswered.values())
 
     def _admit(self, child: Intent, gathered: Gathered | None, name: str | None) -> bool:

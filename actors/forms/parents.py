@@ -17,7 +17,7 @@ from tradeonce.actors.errors import InvalidInput, JournalError, KeyConflict, Ove
 from tradeonce.actors.forms import basket, protection, target, twap
 from tradeonce.actors.forms.parent import OUT_OF_TIME, Parent
 from tradeonce.actors.forms.plan import Plan, child_key
-from tradeonce.actors.forms.planning import make_plan
+from tradeonce.actors.forms.planning import is_short_of_requests, make_plan
 from tradeonce.actors.forms.terms import SEPARATOR, Bracket, Flatten, Form, Oco, Target, Twap
 from tradeonce.actors.intent import BUY, Intent
 from tradeonce.actors.intent_actor import RESTARTS, IntentActor
@@ -57,7 +57,8 @@ class Parents:
                 actor = engine.mailroom.call(self.admit, plan, holding, None)
                 parent = self.live[form.key]
                 # Whether a target has anything to do takes one read to learn, so let the caller hear it.
-                with anyio.move_on_after(_FIRST_VERDICT if isinstance(form, Target) else 0):
+                soon = isinstance(form, Target) and not is_short_of_requests(engine)
+                with anyio.move_on_after(_FIRST_VERDICT if soon else 0):
                     while actor.progress.live and not parent.children:
                         await engine.wait_for(parent.changed)
                 return await engine.desk.status(actor)
@@ -92,9 +93,9 @@ class Parents:
             replace(blank, code="sending", parent=above and above.key, cancelled=cancelled), [Planned(form, owner)]
         )
         engine.directory.admitted(number, key)
-        parent = self._begin(actor)
+        parent = self._begin(actor, is_new=True)
         if isinstance(form, Flatten):
-            for other in self.in_the_way(parent):
+            for other in self._in_the_way(parent):
                 other.tell(m.Cancel(key, "flatten"))
         self._supersede(parent)
         return actor
@@ -102,7 +103,7 @@ class Parents:
     def receive(self, actor: IntentActor, message: m.Message) -> None:
         progress = actor.progress
         if isinstance(message, m.Recovered):
-            self._begin(actor)
+            self._begin(actor, is_new=False)
         elif isinstance(message, m.Cancel) and progress.live and not progress.cancelled:
             parent = self.live[progress.intent.key]
             code = "superseded" if message.reason == "superseded" else "cancelled"
@@ -115,11 +116,11 @@ class Parents:
         if parent := self.live.get(child.parent or ""):
             parent.hear(child)
 
-    def _begin(self, actor: IntentActor) -> Parent:
+    def _begin(self, actor: IntentActor, is_new: bool) -> Parent:
         parent = self.live[actor.progress.intent.key] = Parent(self._engine, actor)
         for kin in self._kin(parent):
             kin.append(parent)
-        self._engine.tasks.start_soon(self._run, parent)
+        self._engine.tasks.start_soon(self._run, parent, is_new)
         return parent
 
     def _kin(self, parent: Parent) -> list[list[Parent]]:
@@ -133,21 +134,25 @@ class Parents:
         if progress.parent is not None or not plan.targets:
             return
         wanted = {leg.key: leg for leg in plan.targets}
-        for holding, name in (plan.holdings or {progress.holding: newer.key}).items():
+        holdings = plan.holdings or {progress.holding: newer.key}
+        for holding, name in holdings.items():
             for older in self._targets[holding]:
                 if _yields(older.actor, newer) and not _alike(older.plan.targets[0], wanted[name]):
                     older.actor.tell(m.Cancel(newer.key, "superseded"))
-            for older in self._baskets:
-                leg = older.plan.holdings.get(holding)
-                begun = child_key(older.key, leg) in older.children or leg in older.plan.superseded
-                if _yields(older.actor, newer) and leg is not None and not begun:
-                    older.write(plan=replace(older.plan, superseded=(*older.plan.superseded, leg)))
+        for older in self._baskets:
+            # A flatten takes the place of plain intents too, and their holdings are not in the plan.
+            lost = [one for one in holdings if one in older.plan.holdings or isinstance(plan.form, Flatten)]
+            if lost and _yields(older.actor, newer):
+                older.write(plan=replace(older.plan, superseded=tuple(sorted({*older.plan.superseded, *lost}))))
 
-    def outranked(self, parent: Parent) -> bool:
-        """Whether a target that was superseded still has an order out."""
-        return any(other.actor.progress.cancelled for other in self._targets[parent.actor.progress.holding])
+    def being_cancelled(self, holding: str) -> Progress | None:
+        """An order of ours that may yet trade or may yet go, so that no target can count on it either way."""
+        if not self._engine.risk.exposure(holding).open_orders:
+            return None
+        ours = (actor.progress for actor in self._engine.directory.live.values())
+        return next((one for one in ours if one.cancelled and one.holding == holding), None)
 
-    def in_the_way(self, flatten: Parent) -> list[IntentActor]:
+    def _in_the_way(self, flatten: Parent) -> list[IntentActor]:
         """What was live in a flatten's holdings before it. A basket loses only its legs there."""
         plan = flatten.plan
         everything = isinstance(plan.form, Flatten) and plan.form.symbol is None
@@ -182,12 +187,13 @@ class Parents:
                 self._prices = (anyio.current_time(), prices)
         return prices[symbol]
 
-    async def _run(self, parent: Parent) -> None:
+    async def _run(self, parent: Parent, is_new: bool) -> None:
         own_arithmetic()
         engine = self._engine
         try:
             await engine.synced()
-            await parent.load()
+            if not is_new:
+                await parent.load()
             ending = None
             with parent.scope:
                 if not parent.actor.progress.cancelled:
@@ -212,7 +218,7 @@ class Parents:
             except (Restarting, JournalError):
                 raise
             except VenueError:
-                if parent.time_left <= 0 and not parent.children:
+                if parent.time_left <= 0 and not (parent.children or isinstance(form, Oco)):
                     return OUT_OF_TIME
             except InvalidInput as error:
                 if not isinstance(form, Bracket | Oco) or not parent.children:
@@ -238,7 +244,7 @@ class Parents:
         del self.live[parent.key]
         for kin in self._kin(parent):
             kin.remove(parent)
-        for code in ("no_price", "actor_failed", *(("unprotected",) if ending is None else ())):
+        for code in ("no_price", "actor_failed", "unprotected"):
             self._engine.alerts.clear(code, parent.key, f"{parent.key!r} has ended")
         parent.changed.wake()
 

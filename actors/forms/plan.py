@@ -19,7 +19,11 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     holdings: dict[str, str] = {}
     """For a basket: the name of the leg that targets each holding."""
     superseded: tuple[str, ...] = ()
-    """Legs that a newer target took the place of before they began."""
+    """Holdings in which a newer target or a flatten has taken the place of legs that had not begun."""
+    skipped: dict[str, str] = {}
+    """Legs that will never begin, each with the reason."""
+    slices: int = 0
+    """How many a TWAP has, which may depend on the price when it was stored."""
     side: str = ""
     quantity: Decimal = ZERO
     value: Decimal = ZERO

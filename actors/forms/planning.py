@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
+import anyio
 from msgspec.structs import replace
 
 from tradeonce.actors.errors import InvalidInput, Unsupported, VenueError
 from tradeonce.actors.forms.plan import Plan
-from tradeonce.actors.forms.sizing import entry, exits, slice_sizes, target_order
+from tradeonce.actors.forms.sizing import (
+    entry,
+    exits,
+    is_worth_an_order,
+    lowest_exit,
+    slice_count,
+    slice_sizes,
+    target_order,
+)
 from tradeonce.actors.forms.terms import Basket, Bracket, Flatten, Form, Oco, Target, Twap
-from tradeonce.actors.intent import BUY, Intent
+from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.limits import Caller
+from tradeonce.actors.progress import Verdict, denial
 from tradeonce.actors.values import EXACT, ZERO, moment
 from tradeonce.actors.venue import Instrument
 
@@ -22,6 +33,7 @@ if TYPE_CHECKING:
 # A job that crashed may be run again within this long and still have its plan finished.
 _GRACE = 3600.0
 _TARGET_GRACE = 300.0
+_SHARED_READ_EVERY = 5.0
 
 
 async def instrument_of(engine: Engine, leg: Intent | Target | Twap | Bracket | Oco) -> Instrument:
@@ -32,6 +44,42 @@ async def instrument_of(engine: Engine, leg: Intent | Target | Twap | Bracket | 
 async def read_book(engine: Engine) -> None:
     if not (result := await engine.reconciler.reconcile()).read:
         raise VenueError(f"the broker's book could not be read: {result.reason}")
+
+
+def is_short_of_requests(engine: Engine) -> bool:
+    return min(engine.venue.pacer.headroom().values(), default=1.0) < 0.6
+
+
+async def await_book(engine: Engine, deadline: float) -> None:
+    """Until a reading that began after this call has ended well, or the deadline."""
+    reconciler = engine.reconciler
+    wanted = reconciler.next_pass(reuse=False)
+    with anyio.move_on_after(deadline - engine.now()):
+        if is_short_of_requests(engine):
+            # Everything that asks within one interval shares a reading.
+            await anyio.sleep(-anyio.current_time() % _SHARED_READ_EVERY)
+        if reconciler.last_complete < wanted:
+            await reconciler.reconcile()
+        # After a failure the reconciler tries again by itself, and backs off.
+        while reconciler.last_complete < wanted:
+            await engine.wait_for(reconciler.ended)
+
+
+async def price_for_minimum(engine: Engine, instrument: Instrument) -> Decimal | None:
+    """The last price, where the venue's smallest order depends on it."""
+    if instrument.min_notional:
+        with suppress(VenueError):
+            return (await engine.market.prices([instrument.symbol])).get(instrument.symbol)
+    return None
+
+
+def refuse_short(engine: Engine, target: Target, instrument: Instrument) -> Verdict | None:
+    wanted = target.quantity or ZERO
+    if wanted < min(engine.risk.exposure(instrument.holding).position.quantity, ZERO):
+        sale = target_order(target, target.key, SELL, -wanted, reduces=False)
+        if engine.risk.must_not_cross(sale, instrument.holding) or not instrument.shortable:
+            return denial("allow_short", f"a target of {wanted} is short, which allow_short or the venue rules out")
+    return None
 
 
 async def make_plan(engine: Engine, form: Form, caller: Caller | None) -> tuple[Plan, str]:
@@ -48,8 +96,13 @@ async def make_plan(engine: Engine, form: Form, caller: Caller | None) -> tuple[
             engine.mailroom.call(_check_target, engine, targets[0], instrument)
             plan, grace = Plan(form, 0, targets=targets), _TARGET_GRACE
         else:
-            engine.mailroom.call(_check_orders, engine, form, instrument)
-            plan = Plan(form, 0, side=form.side, quantity=form.quantity)
+            slices = 0
+            if isinstance(form, Twap):
+                slices = engine.mailroom.call(
+                    slice_count, form, instrument, await price_for_minimum(engine, instrument)
+                )
+            engine.mailroom.call(_check_orders, engine, form, instrument, slices)
+            plan = Plan(form, 0, side=form.side, quantity=form.quantity, slices=slices)
             grace = _GRACE + 2 * form.duration if isinstance(form, Twap) else _TARGET_GRACE
     now = engine.now()
     deadline = now + grace if form.deadline is None else moment(form.deadline, now)
@@ -64,6 +117,8 @@ async def _basket(engine: Engine, form: Basket) -> Plan:
     pairs = []
     for leg in form.legs:
         try:
+            if leg.deadline is not None and moment(leg.deadline, engine.now()) <= engine.now():
+                raise InvalidInput(f"the deadline, {leg.deadline}, has passed")
             instrument = await instrument_of(engine, leg)
             if isinstance(leg, Intent):
                 engine.mailroom.call(engine.admission.validate, leg, instrument)
@@ -124,14 +179,16 @@ def _check_target(engine: Engine, target: Target, instrument: Instrument) -> Non
     engine.admission.validate(target_order(target, target.key, BUY, sample, reduces=True), instrument)
 
 
-def _check_orders(engine: Engine, form: Twap | Bracket | Oco, instrument: Instrument) -> None:
+def _check_orders(engine: Engine, form: Twap | Bracket | Oco, instrument: Instrument, slices: int) -> None:
     validate = engine.admission.validate
     if isinstance(form, Twap):
         validate(form.order(form.key, form.side, form.quantity, limit_price=form.limit_price), instrument)
-        for size in set(slice_sizes(form, instrument)):
+        for size in set(slice_sizes(form, instrument, slices)):
             validate(form.order(form.key, form.side, size, limit_price=form.limit_price), instrument)
         return
     if isinstance(form, Bracket):
         validate(entry(form, form.key), instrument)
+    if not is_worth_an_order(form.quantity, lowest_exit(form), instrument):
+        raise InvalidInput(f"an exit would be worth less than {form.symbol}'s least, {instrument.min_notional:f}")
     for terms in exits(form).values():
         validate(form.order(form.key, form.exit_side, form.quantity, reduce_only=True, **terms), instrument)

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from tradeonce.actors.admission import MARKET_CLOSED, Gathered
 from tradeonce.actors.checks import Proposal, charge, check
 from tradeonce.actors.forms.plan import Plan, child_key
-from tradeonce.actors.forms.planning import instrument_of, make_plan, read_book
-from tradeonce.actors.forms.sizing import entry, exits, slice_sizes, target_order, toward
+from tradeonce.actors.forms.planning import instrument_of, make_plan, price_for_minimum, read_book, refuse_short
+from tradeonce.actors.forms.sizing import entry, exits, slice_sizes, target_order, toward, tradable
 from tradeonce.actors.forms.terms import Basket, Bracket, Flatten, Form, Oco, Target, Twap
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.limits import Caller
@@ -58,17 +58,23 @@ async def preview(engine: Engine, decision: Intent | Form, caller: Caller | None
         if plan.targets:
             await read_book(engine)
         for leg in plan.targets or (() if isinstance(decision, Basket | Flatten) else (decision,)):
-            steps += engine.mailroom.call(_steps, engine, plan, leg, await instrument_of(engine, leg))
+            instrument = await instrument_of(engine, leg)
+            price = await price_for_minimum(engine, instrument)
+            steps += engine.mailroom.call(_steps, engine, plan, leg, instrument, price)
         for intent in decision.intents if isinstance(decision, Basket) else ():
             key = child_key(decision.key, intent.key)
             steps.append((key, intent.symbol, replace(intent, key=key, strategy=decision.strategy, run=decision.run)))
         steps.sort(key=lambda step: not (isinstance(step[2], Intent) and step[2].side == SELL))
     gathered = {key: await engine.admission.gather(one, caller) for key, _, one in steps if isinstance(one, Intent)}
-    orders = engine.mailroom.call(lambda: list(_rehearse(engine, steps, gathered, caller)))
+    orders = engine.mailroom.call(
+        lambda: list(_rehearse(engine, steps, gathered, caller, isinstance(decision, Flatten)))
+    )
     return Preview(all(order.outcome != IntentState.DENIED for order in orders), orders)
 
 
-def _steps(engine: Engine, plan: Plan, leg: Target | Twap | Bracket | Oco, instrument: Instrument) -> list[_Step]:
+def _steps(
+    engine: Engine, plan: Plan, leg: Target | Twap | Bracket | Oco, instrument: Instrument, price: Decimal | None
+) -> list[_Step]:
     key = child_key(plan.form.key, leg.key) if plan.has_legs else leg.key
     first, found = child_key(key, 1), list[Intent | Verdict]()
     if isinstance(leg, Target):
@@ -76,14 +82,17 @@ def _steps(engine: Engine, plan: Plan, leg: Target | Twap | Bracket | Oco, instr
         exposure, wanted = engine.risk.exposure(instrument.holding), leg.quantity or ZERO
         held = exposure.position.quantity
         side = BUY if wanted > held else SELL
-        if isinstance(plan.form, Flatten) and held:
-            found.append(target_order(leg, first, side, abs(held), reduces=True))
+        if isinstance(plan.form, Flatten) and (size := tradable(abs(held), instrument)):
+            found.append(target_order(leg, first, side, size, reduces=True))
         else:
-            found.append(toward(leg, first, exposure, engine.parents.stops(instrument.holding, side), instrument))
+            stops = engine.parents.stops(instrument.holding, side)
+            found.append(
+                refuse_short(engine, leg, instrument) or toward(leg, first, exposure, stops, instrument, price)
+            )
         if isinstance(found[0], Intent) and found[0].reduce_only and wanted * held < 0:
             found.append(target_order(leg, child_key(key, 2), side, abs(wanted), reduces=False))
     elif isinstance(leg, Twap):
-        for number, size in enumerate(slice_sizes(leg, instrument), 1):
+        for number, size in enumerate(slice_sizes(leg, instrument, plan.slices), 1):
             terms = {"limit_price": leg.limit_price, "reduce_only": leg.reduce_only}
             found.append(leg.order(child_key(key, number), leg.side, size, **terms))
     elif isinstance(leg, Bracket):
@@ -94,7 +103,7 @@ def _steps(engine: Engine, plan: Plan, leg: Target | Twap | Bracket | Oco, instr
 
 
 def _rehearse(
-    engine: Engine, steps: list[_Step], gathered: dict[str, Gathered], caller: Caller | None
+    engine: Engine, steps: list[_Step], gathered: dict[str, Gathered], caller: Caller | None, cancels: bool
 ) -> Iterator[PreviewedOrder]:
     """Each order is checked on top of those before it. A market order is taken to fill, and any other to rest."""
     risk, market, now = engine.risk.sandbox(), engine.market, engine.now()
@@ -109,6 +118,9 @@ def _rehearse(
             intent, instrument, risk.rules(intent, holding), quantity, now, market.last_price, market.priced_as, caller
         )
         verdict = check(risk, new) if is_open else MARKET_CLOSED
+        side = risk.exposure(holding).sides[intent.side]
+        if cancels:
+            side.reserved = side.external
         free = -risk.exposure(holding).worst(intent.side)
         if not verdict and risk.must_not_cross(intent, holding) and quantity > free:
             if intent.reduce_only and free > 0:

@@ -4,17 +4,20 @@ Every exit is a reduce_only child, and a new one is made only for what the other
 exits together never exceed the entry's fills, whichever of them trade.
 """
 
+import math
 import shlex
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tradeonce.actors.errors import InvalidInput
+from tradeonce.actors.errors import InvalidInput, VenueError
 from tradeonce.actors.forms.parent import OUT_OF_TIME, Parent, ending_of, never_left
 from tradeonce.actors.forms.planning import instrument_of
-from tradeonce.actors.forms.sizing import entry, exits, tradable
+from tradeonce.actors.forms.sizing import entry, exits, is_worth_an_order, lowest_exit, tradable
 from tradeonce.actors.forms.terms import MOST_CHILDREN, Bracket, Oco
 from tradeonce.actors.intent import SELL, Intent
 from tradeonce.actors.progress import Progress, Verdict, denial
@@ -25,7 +28,11 @@ from tradeonce.actors.venue import Instrument
 _WATCH_EVERY = 1.0
 _LEG_SHOWS_WITHIN = 5.0
 _LONGEST_BACKOFF = 300.0
-_GONE = ("cut", "dust", "already_flat", "nothing_to_reduce", "position_may_open", "traded_outside")
+_CLOSED_EVERY = 15.0
+_ALERT_AFTER = 5.0
+# Binance allows five stops in a symbol.
+_MOST_EXITS = 4
+_CUT = ("cut", "dust", "already_flat", "nothing_to_reduce", "position_may_open")
 
 
 class Cover(Struct, frozen=True):
@@ -39,70 +46,122 @@ class Cover(Struct, frozen=True):
     failures: list[Progress]
 
 
-def survey(form: Bracket | Oco, children: list[Progress], instrument: Instrument) -> Cover:
+def survey(parent: Parent, form: Bracket | Oco, instrument: Instrument) -> Cover:
+    children = list(parent.children.values())
     first, others = (children[0], children[1:]) if isinstance(form, Bracket) else (None, children)
-    accounted = sum(
-        (max(one.filled, one.terms.quantity) if one.live or one.code in _GONE else one.filled for one in others), ZERO
-    )
+    live, traded = [one for one in others if one.live], sum((one.filled for one in others), ZERO)
+    out = sum((max(one.rest, ZERO) for one in live), ZERO)
+    claimed = sum((one.verdict.claimed for one in others if one.verdict), ZERO)
+    bare = (first.filled if first else form.quantity) - traded - claimed - out
+    if any(one.code in _CUT for one in others):
+        # Our own book says how much has gone, since the broker's figure that cut the exit may only have been late.
+        held = parent.engine.risk.exposure(instrument.holding).position.quantity
+        bare = min(bare, (held if form.exit_side == SELL else -held) - out)
+    bare = tradable(bare, instrument)
     failures: list[Progress] = []
     for one in others:
-        if one.state is IntentState.WORKING or one.code in _GONE or one.state is IntentState.FILLED or one.cancelled:
+        if one.state in (IntentState.WORKING, IntentState.FILLED) or one.cancelled:
             failures = []
         elif not one.live and not _is_taking(one):
             worked = one.state is not IntentState.REJECTED and any(order.broker_id for order in one.orders)
             failures = [one] if worked and one.updated_at - one.created_at > 60 else [*failures, one]
-    bare = tradable((first.filled if first else form.quantity) - accounted, instrument)
-    live = [one for one in others if one.live]
-    return Cover(first, others, live, sum((one.filled for one in others), ZERO), bare, failures)
+    return Cover(
+        first, others, live, traded, bare if is_worth_an_order(bare, lowest_exit(form), instrument) else ZERO, failures
+    )
 
 
 async def protect(parent: Parent, form: Bracket | Oco) -> Verdict:
     engine, instrument = parent.engine, await instrument_of(parent.engine, form)
-    if isinstance(form, Bracket) and not parent.children:
-        late = await parent.start(lambda key: entry(form, key) if parent.time_left > 0 else OUT_OF_TIME)
-        if late is not None:
-            return late
+    if isinstance(form, Bracket) and not parent.children and (late := await _enter(parent, form)):
+        return late
     wanted = exits(form)
+    covered_at = priced_at = engine.now()
     while True:
-        cover = survey(form, list(parent.children.values()), instrument)
+        cover = survey(parent, form, instrument)
         native = _native(parent, form, cover, instrument)
-        watched = len(wanted) == 2 and not native
-        price = None
-        if (watched and (cover.live or cover.bare)) or (cover.failures and cover.bare):
+        watched, price, is_open = len(wanted) == 2 and not native, None, True
+        # A new fill gets its stop without waiting for a price.
+        in_between = any(one.cancelled for one in cover.exits[-_MOST_EXITS:])
+        if (cover.failures or (watched and in_between)) if cover.bare else (watched and cover.live):
             price = await engine.parents.price(instrument.symbol)
-            cover = survey(form, list(parent.children.values()), instrument)
-        _tell_operator(parent, form, cover, blind=watched and bool(cover.live) and price is None)
+            if watched and _reached(form, price, form.take_profit, profit=True):
+                is_open = instrument.always_open or await _is_open(parent)
+            cover = survey(parent, form, instrument)
+        now = engine.now()
+        placing = any(one.state is not IntentState.WORKING for one in cover.live)
+        covered_at = covered_at if cover.bare or placing else now
+        priced_at = priced_at if watched and cover.live and price is None else now
+        _tell_operator(parent, form, cover, now - covered_at > _ALERT_AFTER, now - priced_at > _ALERT_AFTER)
         if not (cover.bare or parent.live):
             return _ending(form, cover)
-        if len(parent.children) >= MOST_CHILDREN:
-            return denial("too_many_exits", f"it has made {MOST_CHILDREN} orders")
+        if cover.bare and len(parent.children) >= MOST_CHILDREN:
+            return _give_up(parent, form, cover)
 
-        now = engine.now()
-        taking = watched and _reached(form, price, form.take_profit, profit=True) and not _just_missed(cover, now)
-        if cover.entry and (cover.traded or taking):
-            parent.cancel([cover.entry], "an exit has been reached")
-        parent.cancel([one for one in cover.live if _lacks_its_stop(one, now)], "the broker shows no linked stop")
-        if taking:
-            parent.cancel([one for one in cover.live if not _is_taking(one)], "taking the profit")
-        wait = _backoff(cover, now)
-        if cover.bare and wait <= 0:
+        at_level = watched and is_open and _reached(form, price, form.take_profit, profit=True)
+        taking = at_level and not _just_missed(cover, now)
+        engine.mailroom.call(_cancel_obstacles, parent, cover, taking)
+        wait, crowded = _backoff(cover, now), len(cover.live) >= _MOST_EXITS
+        if cover.bare and wait <= 0 and not crowded:
             if taking:
                 terms = {**wanted["profit"], "time_in_force": "ioc"}
             elif cover.failures and _reached(form, price, form.stop_loss, profit=False):
                 # Venues refuse a stop that the price has passed.
-                terms = {"limit_price": form.stop_loss_limit, "wait_for_open": True}
+                terms = {"limit_price": form.stop_loss_limit}
             else:
                 terms = _native_terms(form) if native else wanted.get("stop") or wanted["profit"]
             await _add_exit(parent, form, terms, instrument)
         else:
-            timed = watched or any(one.intent.oco_stop_price and len(one.orders) == 1 for one in cover.live)
-            await parent.pause(_WATCH_EVERY if timed else wait if cover.bare else _LONGEST_BACKOFF)
+            unlinked = any(one.intent.oco_stop_price and len(one.orders) == 1 for one in cover.live)
+            soon = (watched and cover.live) or unlinked or placing or (cover.bare and crowded)
+            await parent.pause(
+                _CLOSED_EVERY if not is_open else _WATCH_EVERY if soon else wait if cover.bare else math.inf
+            )
+            if not (cover.bare or placing):
+                covered_at = engine.now()
+            if not cover.live:
+                priced_at = engine.now()
+
+
+async def _enter(parent: Parent, form: Bracket) -> Verdict | None:
+    deadline = form.deadline and parent.plan.until
+    return await parent.start(
+        lambda key: replace(entry(form, key), deadline=deadline) if parent.time_left > 0 else OUT_OF_TIME
+    )
+
+
+async def _is_open(parent: Parent) -> bool:
+    """Out of hours the last price can be at the level, and giving up the stop would gain nothing."""
+    with suppress(VenueError), anyio.move_on_after(2):
+        return await parent.engine.market.is_open()
+    return False
+
+
+def _cancel_obstacles(parent: Parent, cover: Cover, taking: bool) -> None:
+    if cover.entry and (cover.traded or taking):
+        parent.cancel([cover.entry], "an exit has been reached")
+    refusals = sum(one.state is IntentState.REJECTED for one in cover.failures)
+    if cover.entry and cover.bare and refusals > 1 and not cover.entry.intent.is_market:
+        # Alpaca refuses a plain stop, as a wash trade, for as long as the entry rests.
+        parent.cancel([cover.entry], "what it has filled cannot be protected")
+    now = parent.engine.now()
+    parent.cancel([one for one in cover.live if _lacks_its_stop(one, now)], "the broker shows no linked stop")
+    if taking:
+        parent.cancel([one for one in cover.live if not _is_taking(one)], "taking the profit")
+    elif cover.bare and len(cover.live) >= _MOST_EXITS and not any(one.cancelled for one in cover.live):
+        parent.cancel([min(cover.live, key=lambda one: one.rest)], "merging it with the exit for a new fill")
 
 
 async def _add_exit(parent: Parent, form: Bracket | Oco, terms: dict[str, Any], instrument: Instrument) -> None:
+    """Gives up after a second, so that an exit that cannot even be admitted is noticed."""
+    until = anyio.current_time() + _WATCH_EVERY
+
     def make(key: str) -> Intent | Verdict:
-        bare = survey(form, list(parent.children.values()), instrument).bare
-        return _lasting(parent, form, key, bare, terms, instrument) if bare else OUT_OF_TIME
+        bare = survey(parent, form, instrument).bare
+        return (
+            _lasting(parent, form, key, bare, terms, instrument)
+            if bare and anyio.current_time() < until
+            else OUT_OF_TIME
+        )
 
     await parent.start(make)
 
@@ -120,7 +179,8 @@ def _lasting(
         return replace(order, time_in_force="gtc")
     if order.time_in_force == "ioc" and not _takes(parent, order, instrument):
         return replace(order, time_in_force=None, cancel_after=2.0)
-    return order
+    # A day order lapses at the close, and Kite takes the next one only as an after-market order.
+    return order if order.time_in_force else replace(order, wait_for_open=True)
 
 
 def _takes(parent: Parent, order: Intent, instrument: Instrument) -> bool:
@@ -175,13 +235,15 @@ def _backoff(cover: Cover, now: float) -> float:
     return min(cover.failures[-1].updated_at + wait - now, wait)
 
 
-def _tell_operator(parent: Parent, form: Bracket | Oco, cover: Cover, blind: bool) -> None:
+def _tell_operator(parent: Parent, form: Bracket | Oco, cover: Cover, overdue: bool, blind: bool) -> None:
     alerts, post, key = parent.engine.alerts, parent.engine.mailroom.post, parent.key
     action = f"it is being tried again; read `tradeonce explain {shlex.quote(key)}`, or cancel it and exit by hand"
-    if cover.failures and cover.bare:
-        text = f"{cover.bare} {form.symbol} of {key!r} has no exit in place: {cover.failures[-1].reason}"
+    exposed = cover.bare + sum(one.rest for one in cover.live if one.state is not IntentState.WORKING)
+    if overdue or (cover.failures and cover.bare):
+        why = cover.failures[-1].reason if cover.failures else f"the broker has confirmed none in {_ALERT_AFTER:g} s"
+        text = f"{exposed} {form.symbol} of {key!r} has no exit in place: {why}"
         post(lambda: alerts.raise_("unprotected", key, text, action, key=key, symbol=form.symbol))
-    elif not cover.failures and f"unprotected:{key}" in alerts.active:
+    elif not exposed and f"unprotected:{key}" in alerts.active:
         post(alerts.clear, "unprotected", key, f"{key!r} is protected again")
         post(alerts.clear, "exit_failed", parent.actor.progress.holding, f"{key!r} is protected again")
     if blind:
@@ -191,10 +253,21 @@ def _tell_operator(parent: Parent, form: Bracket | Oco, cover: Cover, blind: boo
         post(alerts.clear, "no_price", key, f"{key!r} no longer lacks a price")
 
 
+def _give_up(parent: Parent, form: Bracket | Oco, cover: Cover) -> Verdict:
+    text = (
+        f"{parent.key!r} has made {MOST_CHILDREN} orders and will make no more; {cover.bare} {form.symbol} has no exit"
+    )
+    alerts, about = parent.engine.alerts, {"key": parent.key, "symbol": form.symbol}
+    parent.engine.mailroom.post(lambda: alerts.raise_("exit_failed", parent.key, text, "place one by hand", **about))
+    return denial("too_many_exits", text)
+
+
 def _ending(form: Bracket | Oco, cover: Cover) -> Verdict:
     if cover.entry and not cover.entry.filled:
         return ending_of(cover.entry)
     if not cover.traded:
+        if cover.exits and cover.exits[-1].code == "position_may_open" and not cover.entry:
+            return ending_of(cover.exits[-1])
         why = cover.exits[-1].reason if cover.exits else "what was bought is below the venue's smallest order"
         return Verdict(IntentState.SATISFIED, "nothing_to_protect", why)
     price = sum(order.value for one in cover.exits for order in one.orders) / cover.traded

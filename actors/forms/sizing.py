@@ -13,6 +13,7 @@ from tradeonce.actors.values import EXACT, ZERO
 from tradeonce.actors.venue import Instrument
 
 _FEWEST_SLICES = 10
+_PRICE_MAY_FALL_TO = Decimal("0.8")
 
 
 def floor_to_lot(quantity: Decimal, lot: Decimal) -> Decimal:
@@ -25,12 +26,18 @@ def tradable(quantity: Decimal, instrument: Instrument) -> Decimal:
     return quantity if quantity > 0 and quantity >= instrument.min_quantity else ZERO
 
 
+def is_worth_an_order(quantity: Decimal, price: Decimal | None, instrument: Instrument) -> bool:
+    return price is None or quantity * price >= instrument.min_notional
+
+
 def target_order(target: Target, key: str, side: str, quantity: Decimal, reduces: bool) -> Intent:
     terms = {name: getattr(target, name) for name in ("limit_price", "time_in_force", "wait_for_open", "cancel_after")}
     return target.order(key, side, quantity, reduce_only=reduces, **terms)
 
 
-def toward(target: Target, key: str, exposure: Exposure, stops: Decimal, instrument: Instrument) -> Intent | Verdict:
+def toward(
+    target: Target, key: str, exposure: Exposure, stops: Decimal, instrument: Instrument, price: Decimal | None
+) -> Intent | Verdict:
     """The next order, or why there is none. `stops` is how much of what is out on the needed side awaits a trigger.
 
     Only orders that move the position toward the target are counted. Trading against one that moves it away, such as a
@@ -45,27 +52,40 @@ def toward(target: Target, key: str, exposure: Exposure, stops: Decimal, instrum
         reason = f"{held} {target.symbol} is held, and orders to {side} {out} are out, {stops} of that in stops"
         return denial("orders_in_the_way", f"{reason}; cancel them, or they and this target would overshoot {wanted}")
     closable = (held if side == SELL else -held) - out
-    if closable > 0 and (quantity := tradable(min(need - out, closable), instrument)):
-        return target_order(target, key, side, quantity, reduces=True)
-    if closable <= 0 and (quantity := tradable(need - out, instrument)):
-        return target_order(target, key, side, quantity, reduces=False)
+    closing = tradable(min(need - out, closable), instrument)
+    quantity = closing or tradable(need - out, instrument)
+    # Some venues let a whole position be closed however little it is worth.
+    if quantity and (not wanted or is_worth_an_order(quantity, target.limit_price or price, instrument)):
+        return target_order(target, key, side, quantity, reduces=bool(closing))
     if out:
         unknown = "".join(f", the unknown {doubt.key!r} among them" for doubt in exposure.sides[side].unknown.values())
         return Verdict(IntentState.SATISFIED, "covered", f"{held} is held, and orders to {side} {out} are out{unknown}")
     return Verdict(IntentState.SATISFIED, "within_a_lot", f"{held} is held, within the smallest order of {wanted}")
 
 
-def slice_sizes(twap: Twap, instrument: Instrument) -> list[Decimal]:
-    """Even to within a lot, and fewer than asked for if each would be too small to trade."""
-    if twap.quantity == int(twap.quantity) and not instrument.always_open:
-        lot = max(instrument.lot, Decimal(1))
-    else:
-        lot = instrument.lot or Decimal(1).scaleb(min(int(twap.quantity.as_tuple().exponent), -4))
-    least = max(lot, instrument.min_quantity, instrument.min_notional / twap.limit_price if twap.limit_price else ZERO)
-    lots = int(twap.quantity / lot)
+def slice_count(twap: Twap, instrument: Instrument, price: Decimal | None) -> int:
+    """Fewer than asked for if each would be too small to trade."""
+    lot, price = _slice_lot(twap, instrument), twap.limit_price or (price and price * _PRICE_MAY_FALL_TO)
+    least = max(lot, instrument.min_quantity, instrument.min_notional / price if price else ZERO)
     asked = twap.slices or min(max(int(twap.duration // 60), _FEWEST_SLICES), MOST_CHILDREN)
-    count = max(min(asked, lots // math.ceil(least / lot)), 1)
+    return max(min(asked, int(twap.quantity / lot) // math.ceil(least / lot)), 1)
+
+
+def slice_sizes(twap: Twap, instrument: Instrument, count: int) -> list[Decimal]:
+    """Even to within a lot."""
+    lot = _slice_lot(twap, instrument)
+    lots = int(twap.quantity / lot)
     return [lot * (lots * (n + 1) // count - lots * n // count) for n in range(count)]
+
+
+def _slice_lot(twap: Twap, instrument: Instrument) -> Decimal:
+    if twap.quantity == int(twap.quantity) and not instrument.always_open:
+        return max(instrument.lot, Decimal(1))
+    return instrument.lot or Decimal(1).scaleb(min(int(twap.quantity.as_tuple().exponent), -4))
+
+
+def lowest_exit(form: Bracket | Oco) -> Decimal | None:
+    return min(filter(None, (form.take_profit, form.stop_loss, form.stop_loss_limit)), default=None)
 
 
 def entry(bracket: Bracket, key: str) -> Intent:

@@ -1,17 +1,17 @@
 """The forms that `submit` takes besides a single `Intent`."""
 
 from collections.abc import Callable, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Required, TypedDict, Unpack
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from tradeonce.actors.errors import InvalidInput
 from tradeonce.actors.intent import BUY, NOT_TERMS, SELL, TIMES_IN_FORCE, Intent, Option, read_options
-from tradeonce.actors.values import choice, flag, label, number, positive, tag, when, whole
+from tradeonce.actors.values import Number, When, choice, flag, label, number, positive, tag, when, whole
 
 SEPARATOR = "~~"
 """Joins a parent's key to its child's name. No other key may hold it."""
@@ -50,6 +50,42 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(("reduce_only", "wait_for_open"), flag),
     **dict.fromkeys(("strategy", "strategy_version", "run"), tag),
 }
+
+
+class _Given(TypedDict, total=False):
+    """What constructors take, for type checkers. The fields hold what it is read as."""
+
+    key: Required[str]
+    deadline: When | None
+    strategy: str | None
+    strategy_version: str | None
+    run: str | None
+
+
+class _GivenSymbol(_Given, total=False):
+    symbol: Required[str]
+    venue_options: dict[str, Option] | None
+
+
+class _GivenOrder(_GivenSymbol, total=False):
+    limit_price: Number | None
+    time_in_force: str | None
+    wait_for_open: bool
+    cancel_after: When | None
+
+
+class _GivenExits(_GivenSymbol, total=False):
+    side: Required[str]
+    quantity: Required[Number]
+    take_profit: Number | None
+    stop_loss: Number | None
+    stop_loss_limit: Number | None
+    trail_amount: Number | None
+    trail_percent: Number | None
+
+
+class _GivenBracket(_GivenOrder, _GivenExits, total=False):
+    stop_price: Number | None
 
 
 class _Form(
@@ -109,6 +145,12 @@ class Target(_Form, frozen=True, kw_only=True):
     cancel_after: float | datetime | None = None
     venue_options: dict[str, Option] | None = None
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, quantity: Number | None = None, weight: Number | None = None, **common: Unpack[_GivenOrder]
+        ) -> None: ...
+
     def _required(self) -> tuple[str, ...]:
         return ("key", "symbol")
 
@@ -125,6 +167,12 @@ class Flatten(_Form, frozen=True, kw_only=True):
     symbol: str | None = None
     wait_for_open: bool = False
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, symbol: str | None = None, wait_for_open: bool = False, **common: Unpack[_Given]
+        ) -> None: ...
+
     def _required(self) -> tuple[str, ...]:
         return ("key",)
 
@@ -134,6 +182,12 @@ class Basket(_Form, frozen=True, kw_only=True):
 
     intents: tuple[Intent, ...] = ()
     targets: tuple[Target, ...] = ()
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, intents: Iterable[Intent] = (), targets: Iterable[Target] = (), **common: Unpack[_Given]
+        ) -> None: ...
 
     @property
     def legs(self) -> tuple[Intent | Target, ...]:
@@ -185,6 +239,20 @@ class Twap(_Form, frozen=True, kw_only=True):
     reduce_only: bool = False
     venue_options: dict[str, Option] | None = None
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            side: str,
+            quantity: Number,
+            duration: float | timedelta | str,
+            slices: int | None = None,
+            limit_price: Number | None = None,
+            reduce_only: bool = False,
+            **common: Unpack[_GivenSymbol],
+        ) -> None: ...
+
 
 class _Protected(_Form, frozen=True, kw_only=True):
     symbol: str
@@ -225,9 +293,17 @@ class Bracket(_Protected, frozen=True, kw_only=True):
     wait_for_open: bool = False
     cancel_after: float | datetime | None = None
 
+    if TYPE_CHECKING:
+
+        def __init__(self, **terms: Unpack[_GivenBracket]) -> None: ...
+
 
 class Oco(_Protected, frozen=True, kw_only=True):
     """Exits for what is already held, of which one cancels the other. `side` is the exits' side."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **terms: Unpack[_GivenExits]) -> None: ...
 
 
 Form = Target | Flatten | Basket | Twap | Bracket | Oco

@@ -1,4 +1,5 @@
 from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 import trio
@@ -136,3 +137,40 @@ async def test_preview_shows_the_orders_and_the_limit_they_add_up_to_and_sends_n
         assert not await rt.intents()
         assert (await rt.book()).positions == {"CCC": 50}
     assert not rig.requests("submit")
+
+
+async def test_a_flatten_stops_the_plain_legs_in_its_symbol_that_have_not_begun(autojump_clock):
+    rig = Rig(prices={"AAA": 100, "BBB": 100, "CCC": 100})
+    rig.broker.trade("AAA", "buy", 50)
+    rig.faults.next("late_arrival", seconds=5)
+    async with rig.running() as rt:
+        await settle(rt, Basket(key="k", intents=[sell("a", 50), buy("b", symbol="BBB"), buy("c", symbol="CCC")]))
+        await rt.flatten("out", "BBB")
+        assert (await rt.wait("k", timeout=30)).code == "superseded"
+    assert rig.broker.positions == {"CCC": 10}
+
+
+async def test_a_leg_whose_own_deadline_passes_does_not_take_the_others_with_it(autojump_clock):
+    rig = Rig()
+    soon = datetime.fromtimestamp(rig.now() + 10, UTC)
+    basket = Basket(key="k", intents=[buy("a", deadline=soon), buy("b", symbol="BBB")])
+    async with rig.running() as rt:
+        await rt.submit(basket)
+        crash(rt)
+    await trio.sleep(60)
+    async with rig.running() as rt:
+        status = await rt.wait("k", timeout=60)
+        with pytest.raises(InvalidInput, match=r"leg 'a'.*passed"):
+            await rt.submit(Basket(key="again", intents=basket.intents))
+    assert (status.code, rig.broker.positions) == ("incomplete", {"BBB": 10})
+    assert "'a'" in status.reason or "'k~~a'" in status.reason
+
+
+async def test_a_leg_behind_an_unresolved_order_does_not_hold_up_the_rest(autojump_clock):
+    rig = Rig()
+    rig.faults.next("request_lost")
+    async with rig.running() as rt:
+        await settle(rt, buy("lost"), 3)
+        status = await settle(rt, Basket(key="k", intents=[buy("a"), buy("b", symbol="BBB")]), 60)
+    assert (status.code, rig.broker.positions) == ("incomplete", {"BBB": 10})
+    assert "'lost'" in status.reason

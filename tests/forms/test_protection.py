@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from tests.rig import Rig, crash, settle
+from tests.rig import Rig, buy, crash, settle
 from tradeonce import Bracket, InvalidInput, Oco, Refused, Unsupported
 from tradeonce.adapters.paper import Paper
 
@@ -181,3 +181,60 @@ async def test_an_ended_brackets_entry_cannot_be_requeued_and_its_late_fill_aler
         rig.broker.fill(next(iter(rig.broker.orders)).id, 3)
         await trio.sleep(1)
         assert await alerts(rt) == {"late_fill"}
+
+
+async def test_positions_that_lag_into_a_break_do_not_end_the_protection(autojump_clock, features):
+    rig = Rig()
+    async with rig.running() as rt:
+        rig.faults.lag(positions=40)
+        assert not (await settle(rt, bracket(), 30)).final
+        assert "unprotected" in await alerts(rt)
+        await trio.sleep(120)
+        assert stopped(rig) == 10
+        assert "unprotected" not in await alerts(rt)
+
+
+async def test_an_exit_that_the_broker_does_not_confirm_alerts_in_seconds(autojump_clock, features):
+    rig = Rig()
+    rig.broker.trade("AAA", "buy", 10)
+    async with rig.running() as rt:
+        rig.faults.during(20, "throttled")
+        await settle(rt, Oco(key="k", symbol="AAA", side="sell", quantity=10, take_profit=110, stop_loss=80), 8)
+        assert "unprotected" in await alerts(rt)
+        await trio.sleep(120)
+        assert stopped(rig) == 10
+        assert "unprotected" not in await alerts(rt)
+
+
+async def test_many_small_fills_share_a_few_exits(autojump_clock, features):
+    rig = Rig()
+    async with rig.running() as rt:
+        await settle(rt, bracket(limit_price=90))
+        [entry] = resting(rig)
+        for total in range(1, 11):
+            rig.broker.fill(entry.id, 1)
+            await trio.sleep(3)
+            assert stopped(rig) == total
+        assert sum(bool(order.stop_price) for order in resting(rig)) <= 4
+        assert not await alerts(rt)
+
+
+async def test_an_oco_ahead_of_its_purchase_says_that_it_protects_nothing(autojump_clock):
+    async with Rig().running() as rt:
+        await settle(rt, buy("bid", limit_price=90))
+        status = await settle(rt, Oco(key="k", symbol="AAA", side="sell", quantity=10, stop_loss=80), 30)
+    assert (status.state, status.code) == ("denied", "position_may_open")
+
+
+async def test_the_stop_stays_while_the_market_is_closed_at_the_profit_level(autojump_clock, monkeypatch):
+    monkeypatch.setattr(Paper, "features", frozenset())
+    rig = Rig()
+    async with rig.running() as rt:
+        await settle(rt, bracket(), 10)
+        rig.broker.close_market()
+        await trio.sleep(60)
+        rig.broker.set_price("AAA", 111)
+        await trio.sleep(600)
+        assert (stopped(rig), len(rig.requests("cancel"))) == (10, 0)
+        rig.broker.open_market()
+        assert (await rt.wait("k", timeout=60)).code == "took_profit"

@@ -5,6 +5,7 @@ import trio
 
 from tests.rig import Rig, buy, crash, sell, settle
 from tradeonce import Budget, Caller, Flatten, InvalidInput, KeyConflict, Limits, Refused, Strategy, Target
+from tradeonce.adapters.paper import Paper
 
 pytestmark = pytest.mark.trio
 
@@ -186,3 +187,81 @@ async def test_a_confined_caller_cannot_cancel_anothers_orders_with_a_target_or_
         await trio.sleep(30)
         assert [(await rt.status(key)).code for key in ("theirs", "mine")] == ["working", "orders_in_the_way"]
     assert len(rig.broker.open_orders) == 1
+
+
+async def test_an_order_being_cancelled_does_not_cover_a_target(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        await settle(rt, buy("bid", 100, limit_price=90))
+        rig.faults.during(5, "request_lost", on="cancel")
+        await rt.cancel("bid")
+        assert (await settle(rt, target("t", 100), 120)).state == "filled"
+    assert (rig.broker.positions, list(rig.broker.open_orders)) == ({"AAA": 100}, [])
+
+
+@pytest.mark.parametrize("order", [sell("o", 100, limit_price=110), buy("o", 30, limit_price=90)])
+async def test_flatten_outlasts_a_slow_cancel(autojump_clock, order):
+    rig = Rig()
+    rig.broker.trade("AAA", "buy", 100)
+    async with rig.running() as rt:
+        await settle(rt, order)
+        [resting] = rig.broker.open_orders
+        rig.faults.during(40, "request_lost", on="cancel")
+        assert not (await settle(rt, Flatten(key="out"), 20)).final
+        rig.broker.fill(resting.id, 20)
+        assert (await rt.wait("out", timeout=300)).state == "filled"
+    assert (rig.broker.positions, list(rig.broker.open_orders)) == ({}, [])
+
+
+@pytest.mark.parametrize("price", [{"limit_price": 150}, {"stop_price": 50}])
+async def test_flatten_closes_what_anothers_order_leaves_free_and_does_not_claim_to_be_flat(autojump_clock, price):
+    rig = Rig()
+    rig.broker.trade("AAA", "buy", 100)
+    rig.broker.place("AAA", "sell", 40, **price)
+    async with rig.running() as rt:
+        status = await settle(rt, Flatten(key="out"), 30)
+    assert (status.state, rig.broker.positions) == ("denied", {"AAA": 40})
+    assert "orders to sell 40 are out" in status.reason
+
+
+async def test_a_target_is_not_satisfied_by_a_book_that_the_broker_disputes(autojump_clock):
+    rig = Rig()
+    rig.broker.trade("AAA", "buy", 10)
+    async with rig.running() as rt:
+        rig.broker.split("AAA", 4)
+        assert (await settle(rt, target("t", 10), 60)).code == "restricted"
+
+
+async def test_a_run_of_targets_shares_readings_when_requests_are_scarce(autojump_clock):
+    names = [f"S{n}" for n in range(40)]
+    rig = Rig(prices=dict.fromkeys(names, 10), rate_limit=(200, 60))
+    async with rig.running(venue=Paper(rig.broker, rate_limit=(200, 60))) as rt:
+        for name in names:
+            await rt.submit(target(name, 5, name))
+        assert {(await rt.wait(name, timeout=300)).state for name in names} == {"filled"}
+    assert len(rig.broker.requests) < 200
+    assert trio.current_time() < 60
+
+
+async def test_targets_in_an_outage_leave_the_reconciler_to_back_off(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        await rt.instrument("AAA")
+        rig.faults.during(1000, "error_before", on="positions")
+        status = await settle(rt, target("t", 10), 400)
+    assert (status.state, status.reason) == (
+        "expired",
+        "its deadline passed while it waited for the broker's book to be read",
+    )
+    assert len(rig.requests("positions")) < 60
+
+
+async def test_preview_agrees_with_what_a_short_target_and_a_flatten_would_do(autojump_clock):
+    rig = Rig()
+    rig.broker.trade("AAA", "buy", 30)
+    async with rig.running() as rt:
+        assert [one.code for one in (await rt.preview(target("t", -5))).orders] == ["allow_short"]
+        await settle(rt, sell("stop", 30, stop_price=80))
+        assert [(one.outcome, one.intent.quantity) for one in (await rt.preview(Flatten(key="f"))).orders] == [
+            ("send", 30)
+        ]

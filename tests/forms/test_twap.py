@@ -68,3 +68,23 @@ async def test_a_denial_or_a_cancel_ends_it(autojump_clock):
         assert (await rt.wait("b", timeout=200)).state == "cancelled"
         await trio.sleep(100)
     assert rig.broker.positions == {"AAA": 20, "BBB": 20}
+
+
+async def test_an_outage_lengthens_it_and_costs_no_slices(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        await settle(rt, twap(), 25)
+        rig.faults.during(90, "throttled")
+        assert (await rt.wait("k", timeout=600)).state == "filled"
+    assert rig.broker.positions == {"AAA": 100}
+
+
+async def test_one_slice_made_by_hand_does_not_end_the_rest(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        await settle(rt, twap(), 15)
+        rig.faults.during(8, "throttled")
+        await trio.sleep(5.5)
+        rig.broker.trade("AAA", "buy", 10)
+        status = await rt.wait("k", timeout=600)
+    assert (status.code, status.filled, rig.broker.positions) == ("traded_outside", 90, {"AAA": 100})
