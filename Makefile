@@ -22,14 +22,19 @@ format: .venv/dev-installed
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-# The peers get an environment of their own. NautilusTrader needs Python 3.12 or later.
+# The peers get an environment of their own. ARGS goes to `python -m bench`, as in `make bench ARGS="fill --rounds 5"`.
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m bench.fill
+	.venv-bench/bin/python -m bench $(ARGS)
 
-.venv-bench/installed: pyproject.toml bench/peers.txt
-	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install -q -e . -r bench/peers.txt
+.venv-bench/installed: pyproject.toml bench/peers.txt | .venv-bench/bin/python
+	.venv-bench/bin/pip install -q -e '.[postgres]' -r bench/peers.txt
 	touch $@
+
+.venv-bench/bin/python:
+	@for python in $(PYTHON) python3.12 python3.13 python3.14 $$(pyenv root 2>/dev/null)/versions/3.1[2-4]*/bin/python; do \
+		if $$python -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null; then exec $$python -m venv .venv-bench; fi; \
+	done; \
+	echo 'NautilusTrader needs Python 3.12 or later: make bench PYTHON=/path/to/python3.12' >&2; exit 1
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,7 +1,6 @@
 """NautilusTrader's live risk and execution engines, without persistence, and a venue that fills at once."""
 
 import asyncio
-import time
 
 from nautilus_trader.cache.cache import Cache
 from nautilus_trader.common.component import LiveClock, MessageBus
@@ -18,7 +17,8 @@ from nautilus_trader.portfolio.portfolio import Portfolio
 from nautilus_trader.test_kit.providers import TestInstrumentProvider
 from nautilus_trader.trading.strategy import Strategy
 
-from bench.workload import Order, share
+from bench.harness import Figures, Stopwatch, check, in_parallel
+from bench.workload import orders, totals
 
 FREE = Money(0, USD)
 
@@ -57,11 +57,12 @@ class Caller(Strategy):
         self.waiting.pop(event.client_order_id).set_result(None)
 
 
-async def measure(orders: list[Order], callers: int) -> float:
+async def fill(count: int, callers: int) -> Figures:
+    work = orders(count)
     loop, clock, cache, trader = asyncio.get_running_loop(), LiveClock(), Cache(), TraderId("BENCH-001")
     bus = MessageBus(trader, clock)
     portfolio = Portfolio(bus, cache, clock)
-    instruments = {order.symbol: None for order in orders}
+    instruments = {order.symbol: None for order in work}
     for symbol in instruments:
         instruments[symbol] = TestInstrumentProvider.equity(symbol, "XNAS")
         cache.add_instrument(instruments[symbol])
@@ -69,7 +70,7 @@ async def measure(orders: list[Order], callers: int) -> float:
     limits = LiveRiskEngineConfig(max_order_submit_rate="10000000/00:00:01", max_notional_per_order=notional)
     risk = LiveRiskEngine(loop, portfolio, bus, cache, clock, limits)
     execution = LiveExecutionEngine(loop, bus, cache, clock, LiveExecEngineConfig(reconciliation=False))
-    name = instruments[orders[0].symbol].id.venue
+    name = instruments[work[0].symbol].id.venue
     account = (OmsType.NETTING, AccountType.CASH, USD)
     venue = FillsAtOnce(loop, ClientId(name.value), name, *account, InstrumentProvider(), bus, cache, clock)
     execution.register_client(venue)
@@ -79,20 +80,18 @@ async def measure(orders: list[Order], callers: int) -> float:
     for part in (risk, execution, strategy):
         part.start()
 
-    async def call(mine):
-        for one in mine:
-            terms = (OrderSide.BUY, Quantity.from_int(one.quantity), Price.from_str(one.price))
-            order = strategy.order_factory.limit(instruments[one.symbol].id, *terms)
-            filled = strategy.waiting[order.client_order_id] = loop.create_future()
-            strategy.submit_order(order)
-            await filled
+    async def place(one):
+        terms = (OrderSide.BUY, Quantity.from_int(one.quantity), Price.from_str(one.price))
+        order = strategy.order_factory.limit(instruments[one.symbol].id, *terms)
+        filled = strategy.waiting[order.client_order_id] = loop.create_future()
+        strategy.submit_order(order)
+        await filled
 
-    began = time.perf_counter()
-    await asyncio.gather(*map(call, share(orders, callers)))
-    seconds = time.perf_counter() - began
-    held = sum(int(position.quantity) for position in cache.positions_open())
-    if venue.filled != len(orders) or held != sum(order.quantity for order in orders):
-        raise SystemExit(f"a wrong run: {venue.filled} fills and {held} held")
+    with Stopwatch() as watch:
+        await in_parallel(place, work, callers)
+    check("the venue's fills", venue.filled, count)
+    held = {position.instrument_id.symbol.value: int(position.quantity) for position in cache.positions_open()}
+    check("positions", held, totals(work))
     for part in (strategy, risk, execution):
         part.stop()
-    return len(orders) / seconds
+    return watch.rate(count)
