@@ -106,6 +106,8 @@ async def resolve(
     order = actor.progress.orders[index]
     if outcome is NOT_PLACED and order.broker_id is not None:
         raise Refused(f"the broker acknowledged this order as {order.broker_id}; resolve it as cancelled or filled")
+    if order.broker_id is None and outcome is not FILLED and (former := engine.store.predecessor):
+        raise Refused(f"{key!r} stays unknown, because it could still be sent by {former}")
     if filled is not None and (outcome is NOT_PLACED or filled < order.filled):
         raise InvalidInput(f"filled {filled} does not fit an order that is {outcome} with {order.filled} booked")
     if not (result := await engine.reconciler.reconcile()).read:

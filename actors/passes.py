@@ -287,7 +287,7 @@ class Passes:
         for actor, index in absent if after is not None else ():
             order, holding = actor.progress.orders[index], actor.progress.holding
             sent_at = order.sent_at or order.created_at
-            clean = holding in equal and not engine.external.unidentified(holding)
+            clean = holding in equal and not engine.external.unidentified(holding) and not engine.store.predecessor
             if after and clean and order.broker_id is None and now < engine.venue.forgets_at(sent_at):
                 self._absent.add(order.name)
                 if order.name in earlier and now >= sent_at + after and not order.resend:

@@ -84,6 +84,8 @@ class Store(ABC):
     """Whether a commit runs on a thread, which cannot start while the event loop is busy."""
     may_be_behind = False
     """Set by `open` if this may be an older copy of the journal, which lacks orders that were sent."""
+    predecessor: str | None = None
+    """Names an earlier writer that may only be frozen, and so may yet send an order that it had recorded."""
 
     @abstractmethod
     async def open(self) -> None:
@@ -98,6 +100,10 @@ class Store(ABC):
 
     async def watch(self, step_down: Callable[[JournalError], None]) -> None:
         """Stay the writer until closed, and raise as soon as that fails. `step_down` asks for a drain and a stop."""
+        return None
+
+    async def check_new(self, account: str) -> None:
+        """Raise if this empty journal looks like a mistake for one that the broker account already has."""
         return None
 
     def may_send(self) -> bool:

@@ -170,6 +170,7 @@ class Supervisor:
                 with anyio.move_on_after(max(wiring.settings.read_timeout, wiring.settings.start_timeout)):
                     account, activity = await venue.account(), await venue.activity(None)
                     orders, positions = await venue.open_orders(), await venue.positions()
+                    await wiring.store.check_new(f"{venue.name} {account}")
                     identity = new_identity(f"{venue.name} {account}", wiring.now(), wiring.rng)
                     return Opening(identity, activity, orders, positions)
                 raise VenueError(f"{venue.name} did not answer")

@@ -84,7 +84,7 @@ class Client:
         *,
         token: Source | None = None,
         account: str | None = None,
-        timeout: float = 10.0,
+        timeout: float | None = None,
         retry_for: float = 30.0,
         ca: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -99,7 +99,9 @@ class Client:
         ca = ca or os.environ.get("TRADEONCE_CA") or None
         self._token = Secret("the token", token)
         self._account = tag("account", account or os.environ.get("TRADEONCE_ACCOUNT") or None)
-        self._timeout = float(positive("timeout", timeout))
+        # A frozen leader keeps its connections open, and must not hold a caller long after its standby has taken over.
+        usual = 10.0 if len(self._addresses) == 1 else 3.0
+        self._timeout = usual if timeout is None else float(positive("timeout", timeout))
         self._retry_for = _seconds("retry_for", retry_for)
         try:
             self._ca = None if ca is None else Path(ca).expanduser().read_bytes()
