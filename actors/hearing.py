@@ -164,6 +164,9 @@ def _start_working(step: Step, index: int, before: Order) -> None:
     if before.cancelling or progress.cancelled or progress.child_deadline is not None:
         step.note(index, cancelling=True, checks=0)
         step.send_cancel(index)
+    elif step.orders[index].terms_at is None:
+        # A bare acknowledgement says nothing of fills or a refusal, and the stream may never follow it up.
+        step.check_later(index)
     elif reopened or before.state is PREPARED or expects_prompt_end(step):
         step.check_later(index, _OVERDUE_AFTER)
 

@@ -21,6 +21,7 @@ from tradeonce.actors.step import order_ref
 from tradeonce.actors.store import ExternalOrder
 from tradeonce.actors.values import ZERO
 from tradeonce.actors.venue import Held, Report
+from tradeonce.actors.watch import alert_on_strange_statuses
 
 if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
@@ -93,6 +94,7 @@ class Passes:
     async def _read_open_orders(self) -> set[str]:
         reports = await self._engine.venue.open_orders()
         await self._engine.directory.deliver([report for report in reports if self._is_news(report)])
+        self._engine.mailroom.post(alert_on_strange_statuses, self._engine, reports)
         return {report.broker_id for report in reports}
 
     def _is_news(self, report: Report) -> bool:

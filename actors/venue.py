@@ -104,6 +104,8 @@ class Report(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whatever else the adapter needs to cancel or find this order."""
     legs: tuple["Report", ...] = ()
     """The stop linked to an order with `oco_stop_price`. A submit or lookup of that order must give it."""
+    strange_status: str | None = None
+    """The venue's word for the order's status, if the adapter does not know it. It raises an alert."""
 
 
 class Adjustment(Struct, frozen=True, gc=False):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tradeonce.actors.intent import SELL
@@ -10,6 +11,7 @@ from tradeonce.actors.order import Order
 from tradeonce.actors.progress import Progress
 from tradeonce.actors.records import Flagged
 from tradeonce.actors.states import EXPIRED, NOT_PLACED, REJECTED, IntentState
+from tradeonce.actors.venue import Report
 
 if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
@@ -38,6 +40,18 @@ def alert_before_forgotten(engine: Engine) -> None:
                 )
                 about = {"key": alert.key, "symbol": alert.symbol, "client_id": order.name}
                 engine.alerts.raise_("book_closing", order.name, text, alert.action, **about)
+
+
+def alert_on_strange_statuses(engine: Engine, open_orders: Sequence[Report]) -> None:
+    """One alert for each word, for as long as an open order bears it."""
+    strange = {report.strange_status: report for report in open_orders if report.strange_status}
+    for status, report in strange.items():
+        text = f"order {report.broker_id} has the unknown status {status!r}, so it counts as still working"
+        action = "look at the order at the broker, and cancel it if it should not trade"
+        engine.alerts.raise_("strange_status", status, text, action, symbol=report.symbol, client_id=report.client_id)
+    for name, alert in list(engine.alerts.active.items()):
+        if alert.code == "strange_status" and (status := name.partition(":")[2]) not in strange:
+            engine.alerts.clear(alert.code, status, f"no open order has the status {status!r}")
 
 
 def alert_on_flag(engine: Engine, progress: Progress, flag: Flagged) -> None:

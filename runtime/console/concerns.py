@@ -33,6 +33,7 @@ _TITLES = {
     "person_needed": "The broker needs a person",
     "breaker": "The broker is not answering",
     "stream_down": "The order stream is down",
+    "strange_status": "An order has an unknown status",
     "no_price": "There is no price",
     "unknown_rate": "More orders than usual are unknown",
     "latency": "The broker is slower than usual",
