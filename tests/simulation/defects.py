@@ -159,18 +159,17 @@ def let_a_replaced_worker_commit(patch):
 
 @defect("target")
 def size_a_target_without_working_orders(patch):
-    def toward(real, terms, key, exposure, stops, instrument):
-        return real(terms, key, type(exposure)(exposure.position), Decimal(0), instrument)
+    def toward(real, terms, key, exposure, stops, *rest):
+        return real(terms, key, type(exposure)(exposure.position), Decimal(0), *rest)
 
     wrap(patch, target, "toward", toward)
 
 
 @defect("bracket")
 def protect_more_than_the_entry_has_filled(patch):
-    def survey(real, form, children, instrument):
-        if isinstance(form, protection.Bracket):
-            children = [replace(children[0], filled=form.quantity), *children[1:]]
-        return real(form, children, instrument)
+    def survey(real, *arguments):
+        cover = real(*arguments)
+        return replace(cover, bare=cover.entry.intent.quantity) if cover.entry and not cover.exits else cover
 
     wrap(patch, protection, "survey", survey)
 

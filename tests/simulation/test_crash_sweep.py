@@ -179,7 +179,8 @@ def run(name, crash_at):
     if caller.lost is None:
         assert held == position, story
     else:
-        assert killed[0] in ("after a commit", "before a send"), story
+        assert killed, story
+        assert all(map(world.truth.placed, world.truth.sent.values())), story
         assert held == position or "~~" in caller.lost, story
     return killed[0] if killed else None
 
