@@ -14,14 +14,15 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack, closing, suppress
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 
 import anyio
 
 from bench.workload import orders, share
 from tests.stores.cluster import Proxy, running_cluster
-from tradeonce import Intent, Runtime, TradeonceError
+from tradeonce import Intent, Refused, Runtime, TradeonceError
 from tradeonce.adapters.paper import Paper
 from tradeonce.adapters.simulator import Broker
 from tradeonce.adapters.simulator.server import serving
@@ -57,6 +58,7 @@ class Daemon:
         self.url, self.proxy, self.config = f"http://127.0.0.1:{port}", Proxy(cluster.port), config
         journal = cluster.url(name, self.proxy.port)
         config.write_text(CONFIG.format(port=port, journal=journal, broker=broker, token=TOKEN))
+        self.client = Client(self.url, token=TOKEN, retry_for=0)
         self.start()
 
     def start(self):
@@ -72,8 +74,7 @@ class Daemon:
         if self.process.poll() is not None:
             raise RuntimeError(f"a daemon exited: {self.config.with_suffix('.log').read_text()[-2000:]}")
         with suppress(Unreachable):
-            async with Client(self.url, token=TOKEN, retry_for=0) as rt:
-                return (await rt.access()).accounts[0].state
+            return (await self.client.access()).accounts[0].state
         return "down"
 
     def close(self):
@@ -121,7 +122,7 @@ class Trial:
     async def trading_at(self, daemons):
         """When the broker got the first order that one of these daemons would take, by this machine's clock."""
         while all([await daemon.state() in ("standby", "starting", "down") for daemon in daemons]):
-            await anyio.sleep(0.03)
+            await anyio.sleep(0.05)
         async with self.client(daemons) as rt:
             while (status := await rt.wait((await self.submit(rt)).key, timeout=2)).state != "filled":
                 pass
@@ -157,10 +158,14 @@ class Trial:
         """An order that died between its commit and the wire stays unknown, so resolve it as an operator would."""
         await self.settled()
         async with Client([one.url for one in self.daemons], token=TOKEN, retry_for=PATIENCE) as rt:
-            while await rt.intents(state=("pending", "working")):
-                await anyio.sleep(0.1)
-            for status in await rt.intents(state="unknown", limit=1000):
-                await rt.resolve(status.key)
+            with anyio.fail_after(PATIENCE):
+                while live := await rt.intents(state=("pending", "working", "unknown"), limit=1000):
+                    # It is refused until an earlier leader can no longer send the order.
+                    with suppress(Refused):
+                        for status in live:
+                            if status.state == "unknown":
+                                await rt.resolve(status.key)
+                    await anyio.sleep(0.1)
             ours, before = {}, None
             while page := await rt.intents(before=before, limit=1000):
                 ours, before = ours | {int(status.quantity): status for status in page}, page[-1].number
@@ -186,11 +191,13 @@ async def run(cluster, kinds, name="bench", callers=4, pause=0.1):
     # A broker that took a client order ID twice is the one on which a second send would trade twice.
     broker = Broker(prices=dict.fromkeys(SYMBOLS, 1), cash=10**11, duplicates="off", rate_limit=(10**5, 60))
     broker.faults.rate(0.5, "slow", seconds=0.1)  # So that most failures find an order in flight.
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
         folder, server = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(serving(broker))
         daemons = [
             stack.enter_context(closing(Daemon(folder / f"{one}.toml", cluster, name, server.url))) for one in "ab"
         ]
+        for daemon in daemons:
+            await stack.enter_async_context(daemon.client)
         trial = Trial(cluster, server, daemons)
         async with anyio.create_task_group() as tasks:
             for _ in range(callers):
@@ -205,6 +212,12 @@ async def run(cluster, kinds, name="bench", callers=4, pause=0.1):
         """SELECT count(DISTINCT intent) FROM records WHERE body LIKE '%"after":"unknown"%'""", name
     )
     return trial.seconds, faults, endings, doubted
+
+
+def run_pair(kinds, pause):
+    """Each pair has a database of its own to restart."""
+    with running_cluster() as cluster:
+        return anyio.run(run, cluster, kinds, "bench", 4, pause)
 
 
 async def rate(journal, count, callers):
@@ -238,18 +251,32 @@ def throughput(cluster, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--takeovers", type=int, default=100, help="failures; a clean shutdown follows every tenth")
+    parser.add_argument(
+        "--takeovers", type=int, default=100, help="failures; a tenth as many clean shutdowns are added"
+    )
     parser.add_argument("--throughput", type=int, nargs="?", const=3, metavar="ROUNDS", help="compare with SQLite")
+    parser.add_argument("--pairs", type=int, default=4, help="pairs of daemons that share the failures, all at once")
+    parser.add_argument("--rate", type=float, default=20, help="intents a second offered to each pair, at most")
     options = parser.parse_args()
-    with running_cluster() as cluster:
-        if options.throughput:
+    if options.throughput:
+        with running_cluster() as cluster:
             return throughput(cluster, options.throughput)
-        kinds = []
-        for number in range(options.takeovers):
-            kinds += [FAILURES[number % len(FAILURES)], *["shutdown"] * (number % 10 == 9)]
-        seconds, faults, endings, doubted = anyio.run(run, cluster, kinds)
-    for kind, times in seconds.items():
+    kinds = [FAILURES[number % len(FAILURES)] for number in range(options.takeovers)]
+    kinds += ["shutdown"] * (options.takeovers // 10)
+    random.shuffle(kinds)
+    began, seconds, faults, endings, doubted = time.monotonic(), defaultdict(list), Counter(), Counter(), 0
+    with ProcessPoolExecutor(options.pairs) as pool:
+        runs = [pool.submit(run_pair, kinds[n :: options.pairs], 4 / options.rate) for n in range(options.pairs)]
+        for its_seconds, its_faults, its_endings, its_doubted in (one.result() for one in runs):
+            for kind, times in its_seconds.items():
+                seconds[kind] += times
+            faults.update(its_faults)
+            endings.update(its_endings)
+            doubted += its_doubted
+    for kind, times in sorted(seconds.items()):
         print(f"{kind:>8}: {len(times)} times, median {statistics.median(times):.2f} s, longest {max(times):.2f} s")
+    slow = sum(one > 5 for times in seconds.values() for one in times)
+    print(f"{slow} of {len(kinds)} took longer than 5 s; the run took {time.monotonic() - began:.0f} s")
     print(f"{endings.total():,} intents: " + ", ".join(f"{count:,} {how}" for how, count in endings.most_common()))
     print(f"{doubted:,} were unknown for a time")
     print(", ".join(f"{count} {fault}" for fault, count in faults.items()))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 
 from tradeonce.actors.errors import JournalError
 from tradeonce.adapters.stores.sql import JournalUnreachable, SqlStore
@@ -14,8 +15,11 @@ def is_url(journal: str | os.PathLike[str]) -> bool:
     return re.match(r"\s*[A-Za-z][\w+:]+:/", os.fspath(journal)) is not None
 
 
-def store_for(journal: str | os.PathLike[str], account: str | None = None) -> SqlStore:
-    """A file is SQLite. A daemon gives `account`: it names a PostgreSQL journal, which daemons then share out."""
+def store_for(journal: str | os.PathLike[str], account: str | None = None, beside: Collection[str] = ()) -> SqlStore:
+    """A file is SQLite. A daemon gives `account`: it names a PostgreSQL journal, which daemons then share out.
+
+    `beside` are the other accounts in its config, which are not this one under an old name.
+    """
     if not is_url(journal):
         return SqliteStore(journal)
     url = os.fspath(journal).strip()
@@ -26,4 +30,4 @@ def store_for(journal: str | os.PathLike[str], account: str | None = None) -> Sq
         from tradeonce.adapters.stores.postgres.store import PostgresStore
     except ImportError as error:
         raise JournalError(f"a PostgreSQL journal needs `pip install 'tradeonce[postgres]'` ({error})") from None
-    return PostgresStore(read_url(url, account or "main"), spread=account is not None)
+    return PostgresStore(read_url(url, account or "main"), account is not None, beside)

@@ -35,7 +35,7 @@ async def export(
     what: Annotated[Literal["intents", "orders", "fills", "events"], Argument()] = "intents",
     format: Annotated[Literal["csv", "jsonl"] | None, Option(help="By default the output's suffix, or csv.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="A new file. By default standard output.")] = None,
-    journal: Annotated[str | None, Option(help="Read this journal itself, with no daemon.")] = None,
+    journal: Annotated[str | None, Option(help="Read this file, URL or env:NAME, with no daemon.")] = None,
 ) -> None:
     """Write out intents, orders, fills or events. In CSV, text stays text in a spreadsheet."""
     import csv
@@ -46,9 +46,9 @@ async def export(
         if journal is None:
             source = await stack.enter_async_context(session.client())
         else:
-            from tradeonce.adapters.stores import store_for
+            from tradeonce.cli.journal import journal_named
 
-            source = await stack.enter_async_context(store_for(journal, account=session.account).reading())
+            source = await stack.enter_async_context(journal_named(journal, session.account).reading())
         file, columns = stack.enter_context(_opened(output)), _COLUMNS[what].split()
         table = csv.writer(file)
         if not lines:

@@ -63,14 +63,19 @@ def migrate(
     from tradeonce.adapters.stores import upkeep
 
     step = "The source is retired: put the target in the config, then start the daemon"
-    _run(lambda: upkeep.migrate(_named(source, account), _named(target, account)), "Migrated", as_json, step)
+    _run(
+        lambda: upkeep.migrate(journal_named(source, account), journal_named(target, account)),
+        "Migrated",
+        as_json,
+        step,
+    )
 
 
 def _chosen(config: Path | None, account: str | None, journal: str | None) -> "SqlStore":
     from tradeonce.adapters.stores import store_for
 
     if journal is not None:
-        return _named(journal, account)
+        return journal_named(journal, account)
     from tradeonce.daemon.config import load
 
     accounts = load(config).accounts
@@ -80,7 +85,7 @@ def _chosen(config: Path | None, account: str | None, journal: str | None) -> "S
     return store_for(accounts[name].journal, name)
 
 
-def _named(journal: str, account: str | None) -> "SqlStore":
+def journal_named(journal: str, account: str | None) -> "SqlStore":
     """Under a guessed name, the daemon would miss the journal and start an empty one, which knows no keys."""
     from tradeonce.adapters.secrets import Secret
     from tradeonce.adapters.stores import is_url, store_for

@@ -33,7 +33,7 @@ class Cluster:
             self._as |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
         (self._folder / "password").write_text(PASSWORD)
         (self._folder / "password").chmod(0o644)
-        options = ["-D", "data", "-U", "trader", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8"]
+        options = ["-D", "data", "-U", "admin", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8"]
         subprocess.run(
             [binaries() / "initdb", *options, "--no-locale", "--no-sync"], check=True, capture_output=True, **self._as
         )
@@ -45,9 +45,12 @@ class Cluster:
         return f"postgresql://trader:{PASSWORD}@127.0.0.1:{port or self.port}/postgres{query and '?'}{query}"
 
     def sql(self, statement, journal="main"):
+        """As the superuser, which the product never is."""
         import psycopg
 
-        with psycopg.connect(self.url(), autocommit=True, options=f"-csearch_path=tradeonce_{journal}") as database:
+        with psycopg.connect(
+            self.url(), user="admin", autocommit=True, options=f"-csearch_path=tradeonce_{journal}"
+        ) as database:
             cursor = database.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
@@ -55,7 +58,7 @@ class Cluster:
         options = ["-D", "data", "-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
         with open(self._folder / "log", "ab") as log:
             self._server = subprocess.Popen([binaries() / "postgres", *options], stdout=log, stderr=log, **self._as)
-        ready = [binaries() / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "trader"]
+        ready = [binaries() / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "admin"]
         while subprocess.run([*ready, "-d", "postgres"]).returncode:
             if self._server.poll() is not None:
                 raise RuntimeError((self._folder / "log").read_text())
@@ -69,11 +72,12 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster():
-    with tempfile.TemporaryDirectory(prefix="tradeonce-postgres-") as folder:
+def running_cluster(under=None):
+    with tempfile.TemporaryDirectory(prefix="tradeonce-postgres-", dir=under) as folder:
         cluster = Cluster(folder)
         try:
             cluster.start()
+            cluster.sql(f"CREATE ROLE trader LOGIN PASSWORD '{PASSWORD}'; ALTER DATABASE postgres OWNER TO trader")
             yield cluster
         finally:
             cluster.stop()

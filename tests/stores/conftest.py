@@ -1,5 +1,6 @@
 import os
 import secrets
+import shutil
 from contextlib import closing
 from importlib.util import find_spec
 
@@ -13,7 +14,9 @@ def cluster():
     if binaries() is None or find_spec("psycopg") is None:
         missing = "PostgreSQL's server or psycopg is not installed"
         (pytest.fail if os.environ.get("TRADEONCE_REQUIRE_POSTGRES") == "1" else pytest.skip)(missing)
-    with running_cluster() as cluster:
+    # Making a journal syncs a file for each table and index. No test here cuts the power, so memory will do.
+    roomy = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 2**30
+    with running_cluster("/dev/shm" if roomy else None) as cluster:
         yield cluster
 
 

@@ -10,7 +10,7 @@ import pytest
 from tests.rig import buy, settle
 from tests.stores.cluster import PASSWORD
 from tests.stores.helpers import opened, trade
-from tradeonce import JournalError, JournalInUse, Runtime
+from tradeonce import JournalError, JournalInUse, Refused, Runtime
 from tradeonce.actors.store import Batch
 from tradeonce.adapters.paper import Paper
 from tradeonce.adapters.stores import JournalUnreachable, store_for, upkeep
@@ -67,7 +67,7 @@ async def test_sending_stops_before_the_lease_ends_and_for_good(cluster, name, u
         await store.commit(Batch())
         setattr(clock, hand, 198)
         assert store.may_send()
-        setattr(clock, hand, 200)
+        setattr(clock, hand, 208)
         assert not store.may_send()
         setattr(clock, hand, 99)
         with pytest.raises(JournalInUse, match="not renewed"):
@@ -82,7 +82,7 @@ async def test_a_late_reply_does_not_renew_the_lease(proxy, proxied, clock):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(store.commit, Batch())
             await anyio.wait_all_tasks_blocked()
-            clock.steady = 101
+            clock.steady = 109
             proxy.flowing.set()
         assert not store.may_send()
 
@@ -103,12 +103,12 @@ async def test_an_idle_leader_renews_and_stops_once_fenced(cluster, name, url):
 async def test_a_commit_on_a_silent_link_ends_with_the_lease(proxy, proxied, clock):
     async with opened(proxied) as store:
         proxy.flowing.clear()
-        clock.steady = 99.9
+        clock.steady = 107.9
         async with anyio.create_task_group() as tasks:
 
             async def run_out():
                 await anyio.wait_all_tasks_blocked()
-                clock.steady = 100
+                clock.steady = 108
 
             tasks.start_soon(run_out)
             with pytest.raises(JournalInUse, match="not renewed"):
@@ -141,7 +141,7 @@ async def test_a_commit_frozen_half_way_neither_blocks_a_takeover_nor_lands_afte
             assert (await new.recover()).facts == {}
 
 
-async def test_an_order_that_a_frozen_leader_sends_on_waking_is_not_doubled(cluster, name, url):
+async def test_an_order_that_a_frozen_leader_sends_on_waking_is_not_doubled(cluster, name, url, proxy, proxied):
     paper, frozen, wake, sent = Paper(), anyio.Event(), anyio.Event(), anyio.Event()
 
     class Frozen(Paper):
@@ -155,14 +155,18 @@ async def test_an_order_that_a_frozen_leader_sends_on_waking_is_not_doubled(clus
 
     async def old_leader():
         with pytest.raises(JournalInUse):
-            await trade(url, Frozen(paper.broker), "a")
+            await trade(proxied, Frozen(paper.broker), "a")
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(old_leader)
         await frozen.wait()
+        proxy.flowing.clear()
         cluster.sql(f"{EXPIRE}, epoch = epoch + 1", name)
         try:
             async with Runtime(url, paper) as rt:
+                for outcome in ("not_placed", "cancelled"):
+                    with pytest.raises(Refused, match=r"earlier leader at 127\.0\.0\.1"):
+                        await rt.resolve("a", outcome)
                 assert (await settle(rt, buy("a", limit_price=90), timeout=0.5)).state == "unknown"
                 assert (await settle(rt, buy("fresh", limit_price=90))).state == "denied"
                 assert paper.broker.orders == []
@@ -171,7 +175,63 @@ async def test_an_order_that_a_frozen_leader_sends_on_waking_is_not_doubled(clus
                 assert (await rt.wait("a", timeout=60)).state == "filled"
         finally:
             wake.set()
+            proxy.flowing.set()
     assert len(paper.broker.orders) == 1
+
+
+async def test_an_earlier_leader_is_named_until_its_connection_has_gone(cluster, name, url, monkeypatch):
+    monkeypatch.setattr("tradeonce.adapters.stores.postgres.store._LAST_SEND_SHOWS", 0.1)
+    async with opened(url) as old, opened(cluster.url(f"{name}b", lease=120)) as unrelated:
+        cluster.sql(EXPIRE, name)
+        async with opened(url) as new, anyio.create_task_group() as tasks:
+            assert (old.predecessor, unrelated.predecessor) == (None, None)
+            assert "may be frozen" in new.predecessor
+            tasks.start_soon(new.watch, print)
+            await old.close()
+            with anyio.fail_after(60):
+                while new.predecessor:
+                    await anyio.sleep(0.05)
+            tasks.cancel_scope.cancel()
+
+
+async def test_a_lease_that_is_nearly_over_is_waited_out(cluster, name, url):
+    async with opened(url):
+        cluster.sql("UPDATE writer SET expires = now() + interval '0.5 s'", name)
+        async with opened(url) as new:
+            assert new.may_send()
+
+
+@pytest.mark.parametrize(
+    ("change", "behind"),
+    [
+        ("SET ROLE trader; ALTER TABLE writer RENAME TO dumped; CREATE TABLE writer AS TABLE dumped", True),
+        ("UPDATE writer SET started = '2001-01-01'", True),
+        ("UPDATE writer SET started = '2001-01-01', written = '2002-01-01'", False),
+    ],
+    ids=["pg_restore", "failover", "restart"],
+)
+async def test_a_journal_that_the_database_copied_may_be_behind(cluster, name, url, change, behind):
+    async with opened(url):
+        pass
+    cluster.sql(change, name)
+    for expected in (behind, False):
+        async with opened(url) as store:
+            assert store.may_be_behind is expected
+
+
+async def test_a_renamed_account_is_refused_an_empty_journal(cluster, name):
+    class Real(Paper):
+        name = "real"
+
+    url, old, new, venue = cluster.url(lease=120), f"{name}a", f"{name}b", Real(account=name)
+    await trade(store_for(url, old), venue, "a")
+    with pytest.raises(JournalError, match=f"put journal={old} in the URL"):
+        await trade(store_for(url, new), venue, "a")
+    await trade(store_for(f"{url}&journal={old}", new), venue, "a")
+    assert len(venue.broker.orders) == 1
+    await trade(store_for(url, f"{name}c"), Real(account="another"))
+    await trade(store_for(url, new, beside=[old]), venue)
+    await trade(store_for(f"{url}&journal={name}d", new), venue)
 
 
 async def test_a_leader_outlives_a_restart_of_the_database_within_its_lease(cluster, url):

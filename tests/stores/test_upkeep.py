@@ -206,5 +206,6 @@ def test_the_commands(cluster, name, file, tmp_path, monkeypatch):
     assert "pass --account" in run("migrate", journal, cluster.url(), code=1)
     assert f"journal={name}" in run("migrate", journal, cluster.url(), "--account", name)
     assert json.loads(run("backup", file, "--config", config, "--json"))["rows"]["intents"] == 1
+    assert "a,filled" in run("export", "--journal", "env:JOURNAL")
     said = run("restore", file, "--journal", "env:JOURNAL")
     assert all(words in said for words in ("halted", "can trade again", "is kept as"))

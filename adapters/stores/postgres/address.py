@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from tradeonce.actors.errors import JournalError
 
-LEASE = 3.0
+LEASE = 2.5
 
 _DEFAULTS = {
     "application_name": "tradeonce",
@@ -32,6 +32,8 @@ class Address:
     name: str
     lease: float
     parameters: dict[str, str] = field(repr=False)
+    chosen: bool
+    """Whether the URL gave the name."""
 
     @property
     def schema(self) -> str:
@@ -67,4 +69,4 @@ def read_url(url: str, default_name: str) -> Address:
     if not re.fullmatch(r"\d+(\.\d+)?", ours["lease"]) or not 1 <= float(ours["lease"]) <= 600:
         raise JournalError("lease, in the journal's URL, is a number of seconds from 1 to 600")
     database = f"postgresql://{parameters.get('host', '')}{port and ':'}{port}/{parameters.get('dbname', '')}"
-    return Address(database, ours["journal"], float(ours["lease"]), parameters)
+    return Address(database, ours["journal"], float(ours["lease"]), parameters, "&journal=" in f"&{query}")

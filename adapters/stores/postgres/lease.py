@@ -7,7 +7,7 @@ from tradeonce.actors.errors import JournalError, JournalInUse
 
 Moment = tuple[float, float]
 
-_USABLE = 5 / 6
+_USABLE = 0.9
 
 
 def moment() -> Moment:
@@ -19,6 +19,8 @@ class Lease:
     def __init__(self, journal: str, seconds: float) -> None:
         self.seconds = seconds
         self.holder = secrets.token_hex(12)
+        self.badge = secrets.randbits(31)
+        """Marks this writer's connections."""
         self.epoch = self.commits = 0
         self.trouble = "this process or the database stalled"
         self._journal = journal

@@ -24,7 +24,8 @@ LONGEST_STATEMENT = 30
 
 _SESSION = f"""SET statement_timeout = '{LONGEST_STATEMENT}s'; SET default_transaction_isolation = 'read committed';
     SET extra_float_digits = 3; SET jit = off; SET plan_cache_mode = force_generic_plan;
-    SET client_min_messages = error"""
+    SET client_min_messages = error; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2;
+    SET tcp_keepalives_count = 5; SET tcp_user_timeout = 20000"""
 _PASSING = ("08", "40", "57", "53300", "55P03", "25006")
 """SQLSTATEs of a lost link, a lost race, a shutdown, too many connections, a busy lock and a demoted server."""
 _REFUSALS = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf|permission denied")

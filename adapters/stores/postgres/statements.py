@@ -5,6 +5,8 @@ from tradeonce.adapters.stores.schema import FORMAT, TABLES, Table, definitions
 _CASTS = {int: "bigint", float: "float8", str: "text"}
 _DURABLE = "current_setting('fsync') = 'on' AND current_setting('synchronous_commit') != 'off'"
 _NOW = "clock_timestamp()"
+_STARTED = "pg_postmaster_start_time()"
+_HERE = f"written = {_NOW}, started = {_STARTED}"
 
 SURVEY = """SELECT current_setting('fsync'), current_setting('synchronous_commit'), current_setting('server_encoding'),
     count(*), count(*) FILTER (WHERE relname IN ('writer', 'standbys')), count(*) FILTER (WHERE relpersistence != 'p')
@@ -13,8 +15,9 @@ SURVEY = """SELECT current_setting('fsync'), current_setting('synchronous_commit
 _DEFINITIONS = ";\n".join(
     [
         f"""CREATE TABLE writer (format bigint NOT NULL, epoch bigint NOT NULL, holder text NOT NULL,
-            commits bigint NOT NULL, expires timestamptz NOT NULL);
-        INSERT INTO writer VALUES ({FORMAT}, 0, '', 0, {_NOW});
+            commits bigint NOT NULL, expires timestamptz NOT NULL, written timestamptz NOT NULL,
+            home oid NOT NULL, started timestamptz NOT NULL);
+        INSERT INTO writer VALUES ({FORMAT}, 0, '', 0, {_NOW}, {_NOW}, 'writer'::regclass, {_STARTED});
         CREATE TABLE standbys (daemon text PRIMARY KEY, leads bigint NOT NULL, since timestamptz NOT NULL,
             seen timestamptz NOT NULL)""",
         *definitions(_CASTS | {str: 'text COLLATE "C"'}, {}),
@@ -34,21 +37,38 @@ def create(schema: str) -> str:
 
 
 def swap(schema: str, staged: str, kept: str) -> str:
-    """A count of commits below zero tells the next writer that this is a copy."""
+    """Having no home tells the next writer that this is a copy."""
     return f"""DO $$ BEGIN
-        UPDATE {staged}.writer SET commits = -1;
+        UPDATE {staged}.writer SET home = 0;
         IF to_regnamespace('{schema}') IS NOT NULL THEN ALTER SCHEMA {schema} RENAME TO {kept}; END IF;
         ALTER SCHEMA {staged} RENAME TO {schema};
     END $$"""
 
 
-WRITER = f"SELECT format, epoch, holder, commits, expires > {_NOW} FROM writer"
+WRITER = "SELECT format, epoch, holder, commits FROM writer"
+
+# A copy is in another table than the last writer's (a restore), or on another server that was already up (a failover).
+VACANCY = f"""SELECT extract(epoch FROM expires - {_NOW})::float8,
+    home != tableoid OR (started != {_STARTED} AND {_STARTED} < written) FROM writer"""
 
 # For a moment, a free journal is left to a standby that leads fewer.
-CLAIM = f"""UPDATE writer SET epoch = epoch + 1, holder = ?, commits = 0, expires = {_NOW} + make_interval(secs => ?)
+CLAIM = f"""UPDATE writer SET epoch = epoch + 1, holder = ?, commits = 0, expires = {_NOW} + make_interval(secs => ?),
+        home = tableoid, {_HERE}
     WHERE expires <= {_NOW} AND (expires < {_NOW} - interval '0.75 s'
         OR NOT EXISTS (SELECT FROM standbys WHERE daemon != ? AND leads < ? AND seen > {_NOW} - interval '1 s'))
     RETURNING epoch"""
+
+# A shared lock keeps nobody waiting. It shows which writers still have a connection.
+WEAR_BADGE = "SELECT pg_advisory_lock_shared(hashtext(current_schema()), {badge})"
+
+PREDECESSORS = """SELECT pid, coalesce(host(client_addr), 'an unknown address')
+    FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND objsubid = 2 AND classid = hashtext(current_schema())::oid AND objid::bigint != ?
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+
+JOURNALS = """SELECT substr(nspname, 11) FROM pg_class JOIN pg_namespace AS space ON space.oid = relnamespace
+    WHERE starts_with(nspname, 'tradeonce_') AND relname = 'facts'
+        AND has_schema_privilege(space.oid, 'USAGE') AND has_table_privilege(pg_class.oid, 'SELECT') ORDER BY 1"""
 
 RELEASE = f"UPDATE writer SET expires = least(expires, {_NOW}), holder = '' WHERE holder = ?"
 
@@ -84,7 +104,7 @@ _WRITES = [
 # Every write joins `ours`, which is empty unless this is the writer's next commit. So a commit that is sent twice, or
 # arrives after a takeover, changes nothing.
 PREPARE = f"""PREPARE write (bigint, text, bigint, float8, jsonb) AS
-    WITH ours AS (UPDATE writer SET commits = $3, expires = {_NOW} + make_interval(secs => $4)
+    WITH ours AS (UPDATE writer SET commits = $3, expires = {_NOW} + make_interval(secs => $4), {_HERE}
         WHERE epoch = $1 AND holder = $2 AND commits = $3 - 1 AND {_DURABLE} RETURNING 1),
     {", ".join(f"write_{index} AS ({write})" for index, write in enumerate(_WRITES))}
     SELECT FROM ours"""

@@ -1,5 +1,6 @@
 """The PostgreSQL journal. A commit is one statement, which also checks the epoch and renews the lease."""
 
+import re
 import secrets
 import time
 from collections import defaultdict
@@ -12,6 +13,7 @@ import anyio
 import msgspec
 
 from tradeonce.actors.errors import JournalError, JournalInUse
+from tradeonce.actors.identity import Identity
 from tradeonce.adapters.stores.nul import hide_nul
 from tradeonce.adapters.stores.postgres import statements
 from tradeonce.adapters.stores.postgres.address import Address
@@ -24,7 +26,14 @@ SETTLED_AFTER = 10.0
 
 _OPEN_TIMEOUT = 5.0
 _RETRY_AFTER = 0.05
-_RENEW_EVERY = 0.5
+_RENEW_EVERY = 0.25
+_GLANCE = 0.5
+_NEARLY_OVER = 0.4
+"""The part of a lease that a newcomer waits out."""
+_LAST_SEND_SHOWS = 3.0
+"""Seconds for which a predecessor counts after it has gone, since it may have sent an order as it woke."""
+_NOT_A_JOURNAL = re.compile(r"staged-[0-9a-f]{16}|.*-\d{13}|.*[^\w.-].*")
+"""Scratch copies, journals that a restore set aside, and names that we cannot have made."""
 
 
 class Share:
@@ -43,11 +52,14 @@ _SHARES: defaultdict[str, Share] = defaultdict(Share)
 class PostgresStore(SqlStore):
     among = "= ANY (?)"
 
-    def __init__(self, address: Address, spread: bool = False) -> None:
+    def __init__(self, address: Address, spread: bool = False, beside: Collection[str] = ()) -> None:
         self.address = address
+        self._beside = beside
         self.share = _SHARES[address.database] if spread else None
         self._links: dict[str, Link] = {}
         self._lease: Lease | None = None
+        self.predecessor: str | None = None
+        self._predecessor_seen = 0.0
 
     def __str__(self) -> str:
         return str(self.address)
@@ -62,8 +74,10 @@ class PostgresStore(SqlStore):
             raise JournalError(unsafe[0])
         if not made:
             await link.run(statements.create(self.address.schema))
-        [(version, _, _, commits, taken)] = await link.run(statements.WRITER, timeout=_OPEN_TIMEOUT)
+        [(version, *_)] = await link.run(statements.WRITER, timeout=_OPEN_TIMEOUT)
         self.check_format(version)
+        self._links |= {"urgent": Link(self.address), "reader": Link(self.address)}
+        taken, is_copy = await self._vacancy(link)
         daemon, leads = (self.share.daemon, len(self.share.leading)) if self.share else ("", 0)
         lease = Lease(str(self), self.address.lease)
         if taken or not (
@@ -73,11 +87,53 @@ class PostgresStore(SqlStore):
                 await link.run(statements.STAND_BY, [daemon, leads], _OPEN_TIMEOUT)
             raise JournalInUse(f"the journal {self} is in use: another runtime holds its lease")
         self._lease, lease.epoch, self._turn = lease, won[0][0], anyio.Lock(fast_acquire=True)
-        self.may_be_behind = commits < 0
-        self._links |= {"urgent": Link(self.address), "reader": Link(self.address)}
+        self.may_be_behind = is_copy
         if self.share:
             self.share.leading.add(self.address.name)
-        await link.prepare(statements.PREPARE, lease.left)
+        await link.prepare(f"{statements.PREPARE}; {statements.WEAR_BADGE.format(badge=lease.badge)}", lease.left)
+        self._note_predecessors(await link.run(statements.PREDECESSORS, [lease.badge], lease.left))
+
+    async def _vacancy(self, link: Link) -> tuple[bool, bool]:
+        """Whether the lease is held, and whether the journal is a copy.
+
+        A leader whose lease is nearly over has missed several renewals, so connect now and be there when it ends.
+        """
+        give_up_at = anyio.current_time() + 1
+        while True:
+            [(left, is_copy)] = await link.run(statements.VACANCY, timeout=_OPEN_TIMEOUT)
+            ends = anyio.current_time() + left
+            if left <= 0 or left > self.address.lease * _NEARLY_OVER or ends > give_up_at:
+                return left > 0, is_copy
+            for name in ("urgent", "reader"):
+                await self._link(name).run("SELECT", timeout=_OPEN_TIMEOUT)
+            await anyio.sleep_until(ends)
+
+    def _note_predecessors(self, connected: Sequence[Row]) -> None:
+        """A dead process has no connection, but a frozen one has."""
+        for pid, host in connected:
+            self._predecessor_seen = time.monotonic()
+            self.predecessor = (
+                f"an earlier leader at {host}, which is still connected to the database as its process {pid} and may "
+                "be frozen; kill that daemon or let it wake, then try again in a few seconds"
+            )
+        if time.monotonic() - self._predecessor_seen > _LAST_SEND_SHOWS:
+            self.predecessor = None
+
+    async def check_new(self, account: str) -> None:
+        """A name that follows the account's changes with it. Paper accounts all have one ID, so it tells nothing."""
+        if self.address.chosen or account.startswith("paper "):
+            return
+        for (name,) in await self.query(statements.JOURNALS):
+            if _NOT_A_JOURNAL.fullmatch(name) or name in self._beside:
+                continue
+            schema = replace(self.address, name=name).schema
+            found = await self.query(f"SELECT body FROM {schema}.facts WHERE name = 'identity'")
+            if found and msgspec.json.decode(found[0][0], type=Identity).belongs_to(account):
+                raise JournalError(
+                    f"the journal {self} is new, but this broker account already has one, so its keys would trade "
+                    f"again: put journal={name} in the URL to carry on with it, "
+                    f"or journal={self.address.name} to start afresh"
+                )
 
     async def _survey(self, link: Link) -> tuple[bool, list[str]]:
         """Whether the journal has been made, and what would make it unsafe. Nothing is written."""
@@ -137,7 +193,7 @@ class PostgresStore(SqlStore):
                     lease.commits = number
                     lease.renewed(asked)
                     return
-                [(_, epoch, holder, stored, _)] = await link.run(statements.WRITER, timeout=lease.left)
+                [(_, epoch, holder, stored)] = await link.run(statements.WRITER, timeout=lease.left)
                 if (epoch, holder) != (lease.epoch, lease.holder):
                     raise JournalInUse(f"another runtime has taken over the journal {self}")
                 if stored < lease.commits:
@@ -160,6 +216,10 @@ class PostgresStore(SqlStore):
                 lease.check()
                 if lease.age >= (every := min(_RENEW_EVERY, lease.seconds / 6)):
                     await self.write({})
+                if self.predecessor:
+                    with suppress(JournalUnreachable):
+                        urgent = self._link("urgent")
+                        self._note_predecessors(await urgent.run(statements.PREDECESSORS, [lease.badge], _GLANCE))
                 if await self._should_hand_over():
                     step_down(JournalInUse(f"the journal {self} was handed to a daemon that leads fewer accounts"))
             except JournalError:
@@ -175,7 +235,7 @@ class PostgresStore(SqlStore):
             return False
         with suppress(JournalUnreachable):
             asked = [share.daemon, len(share.leading) - 2, SETTLED_AFTER]
-            for (daemon,) in await self._link("urgent").run(statements.IDLER, asked, _RENEW_EVERY):
+            for (daemon,) in await self._link("urgent").run(statements.IDLER, asked, _GLANCE):
                 if (name, daemon) not in share.offered and time.monotonic() >= share.quiet_until:
                     share.offered.add((name, daemon))
                     share.quiet_until = time.monotonic() + SETTLED_AFTER
