@@ -63,11 +63,15 @@ def survey(parent: Parent, form: Bracket | Oco, instrument: Instrument) -> Cover
         if one.state in (IntentState.WORKING, IntentState.FILLED) or one.cancelled:
             failures = []
         elif not one.live and not _is_taking(one):
-            worked = one.state is not IntentState.REJECTED and any(order.broker_id for order in one.orders)
-            failures = [one] if worked and one.updated_at - one.created_at > 60 else [*failures, one]
+            failures = [one] if _had_worked(one) else [*failures, one]
     return Cover(
         first, others, live, traded, bare if is_worth_an_order(bare, lowest_exit(form), instrument) else ZERO, failures
     )
+
+
+def _had_worked(lost: Progress) -> bool:
+    accepted = lost.state is not IntentState.REJECTED and any(order.broker_id for order in lost.orders)
+    return accepted and lost.updated_at - lost.created_at > 60
 
 
 async def protect(parent: Parent, form: Bracket | Oco) -> Verdict:
@@ -109,7 +113,7 @@ async def protect(parent: Parent, form: Bracket | Oco) -> Verdict:
                 terms = {"limit_price": form.stop_loss_limit}
             else:
                 terms = _native_terms(form) if native else wanted.get("stop") or wanted["profit"]
-            await _add_exit(parent, form, terms, instrument)
+            await _add_exit(parent, form, {**terms, "wait_for_open": not taking and _maybe_closed(cover)}, instrument)
         else:
             unlinked = any(one.intent.oco_stop_price and len(one.orders) == 1 for one in cover.live)
             soon = (watched and cover.live) or unlinked or placing or (cover.bare and crowded)
@@ -179,8 +183,7 @@ def _lasting(
         return replace(order, time_in_force="gtc")
     if order.time_in_force == "ioc" and not _takes(parent, order, instrument):
         return replace(order, time_in_force=None, cancel_after=2.0)
-    # A day order lapses at the close, and Kite takes the next one only as an after-market order.
-    return order if order.time_in_force else replace(order, wait_for_open=True)
+    return order
 
 
 def _takes(parent: Parent, order: Intent, instrument: Instrument) -> bool:
@@ -226,6 +229,15 @@ def _just_missed(cover: Cover, now: float) -> bool:
     """The last price can stay at the level while nothing fills there, and each try leaves a moment without the stop."""
     misses = [one for one in cover.exits if _is_taking(one) and not one.live and not one.filled]
     return bool(misses) and now - misses[-1].updated_at < min(2.0 ** min(len(misses), 9), _LONGEST_BACKOFF)
+
+
+def _maybe_closed(cover: Cover) -> bool:
+    """A day order lapses at the close, after which Kite takes only after-market orders. It refuses those while it is
+    open, and has no clock to ask, so the two kinds are tried in turn."""
+    last = cover.failures[-1] if cover.failures else None
+    if last is None or (last.state is IntentState.CANCELLED and not _had_worked(last)):
+        return False
+    return last.state is not IntentState.REJECTED or not last.intent.wait_for_open
 
 
 def _backoff(cover: Cover, now: float) -> float:
