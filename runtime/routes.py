@@ -63,10 +63,10 @@ class KeyNotIssued(errors.Refused):
     code = "key_not_issued"
 
 
-class SecondOrder(errors.Refused):
+class RecentOrder(errors.Refused):
     """An agent has just placed an order in this instrument and side, and this one does not name it."""
 
-    code = "second_order"
+    code = "recent_order"
 
 
 _STATUS: dict[type[TradeonceError], int] = {
@@ -77,7 +77,7 @@ _STATUS: dict[type[TradeonceError], int] = {
     errors.UnknownKey: 404,
     errors.KeyConflict: 409,
     errors.Refused: 409,
-    SecondOrder: 409,
+    RecentOrder: 409,
     TooLarge: 413,
     InvalidInput: 422,
     errors.Unsupported: 422,

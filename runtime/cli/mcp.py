@@ -29,7 +29,7 @@ def mcp(
         if (error.name or "").partition(".")[0] != "mcp":
             raise
         raise InvalidInput("this needs the MCP SDK; install it with: pip install 'tradeonce[mcp]'") from None
-    budget = None if max_orders is max_notional is None else Budget(orders=max_orders, notional=max_notional)
+    budget = None if max_orders is None and max_notional is None else Budget(orders=max_orders, notional=max_notional)
     if budget is not None and not run:
         # A name made up here would renew the budget whenever the host restarted this process.
         raise InvalidInput("a run's budget needs the run's name; add --run NAME")

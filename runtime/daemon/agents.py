@@ -33,9 +33,11 @@ async def issue(call: Call, tickets: Tickets, fields: dict[str, Any]) -> Issued:
         raise Forbidden(f"an agent may preview an order or a target, not a {decision.kind}")
 
     async def vetted(intent: Intent) -> Ticket:
-        holding = (await runtime.instrument(inside.venue(runtime).listing(intent))).holding
+        venue = inside.venue(runtime)
+        holding = (await runtime.instrument(venue.listing(intent))).holding
+        names = frozenset(map(str.upper, (holding, *venue.spellings(holding))))
         expires_at = inside.now(runtime) + LIFETIME
-        ticket = Ticket(token.name, replace(intent, key=key), holding, expires_at, in_addition_to, run_budget)
+        ticket = Ticket(token.name, replace(intent, key=key), names, expires_at, in_addition_to, run_budget)
         await tickets.refuse_second(ticket)
         return ticket
 
@@ -62,7 +64,7 @@ async def place(call: Call, tickets: Tickets, fields: dict[str, Any]) -> Status:
 def _run_budget(given: object) -> Budget | None:
     if not isinstance(given, dict | None):
         raise InvalidInput('run_budget must be an object such as {"orders": 1}')
-    return read_arguments(given, Budget, False) if given else None
+    return read_arguments(given, Budget) if given else None
 
 
 def _budgets_runs(limits: Limits) -> bool:

@@ -187,12 +187,12 @@ async def _call(route: Route, exchange: Exchange) -> Answer | None:
     if route.name == "preview":
         return Answer(200, _encode(await calls.preview(call, fields)))
     if route.name == "flatten":
-        fields = {"form": "flatten", "symbol": read_arguments(fields, route.arguments, False).symbol}
+        fields = {"form": "flatten", "symbol": read_arguments(fields, route.arguments).symbol}
     if route.method == "PUT":
         by_agent = token.role == "agent"
         status = await (agents.place(call, account.tickets, fields) if by_agent else calls.submit(call, fields))
         return Answer(200 if status.repeat else 201, _encode(status))
-    arguments = read_arguments(fields, route.arguments, route.in_query)
+    arguments = read_arguments(fields, route.arguments)
     if route.name == "events":
         after = whole("Last-Event-ID or after", headers.get(b"last-event-id", b"").decode("latin-1") or arguments.after)
         await feed.stream(call, after, lambda: token in site.tokens, exchange.receive, exchange.send)

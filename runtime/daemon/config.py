@@ -87,6 +87,8 @@ class Account(Struct, frozen=True):
     settings: dict[str, Any]
     options: dict[str, Any]
     where: str
+    beside: tuple[str, ...] = ()
+    """Every account in its config."""
 
     def __repr__(self) -> str:
         return f"Account({self.name!r})"
@@ -97,7 +99,7 @@ class Account(Struct, frozen=True):
         return is_url(self.journal)
 
     def store(self) -> Store:
-        return store_for(self.journal, account=self.name)
+        return store_for(self.journal, self.name, self.beside)
 
     def fingerprint(self) -> bytes:
         """Changes with anything that only a restart of the account applies, the content of its secrets included."""
@@ -150,7 +152,7 @@ def _config(document: dict[str, Any], folder: Path, listen: str | None, origin: 
     address = Address.read(listen or file.listen, folder, tls, file.behind_tls_proxy)
     if not file.accounts:
         raise InvalidInput('there is no account; add [accounts.main] with venue = "paper"')
-    accounts = {name: _account(name, given, folder, origin) for name, given in file.accounts.items()}
+    accounts = {name: _account(name, given, folder, origin, (*file.accounts,)) for name, given in file.accounts.items()}
     journals: dict[str, str] = {}
     for name, account in accounts.items():
         with at(f"accounts.{name}.journal"):
@@ -174,7 +176,7 @@ def _config(document: dict[str, Any], folder: Path, listen: str | None, origin: 
     return Config(address, accounts, tokens, Alerting(alerts.page_after, webhooks))
 
 
-def _account(name: str, given: dict[str, Any], folder: Path, origin: str) -> Account:
+def _account(name: str, given: dict[str, Any], folder: Path, origin: str, beside: tuple[str, ...]) -> Account:
     where = f"accounts.{name}"
     if not _NAME.fullmatch(name):
         raise InvalidInput(f"{where}: an account's name is at most 64 letters, digits, dots, dashes and underscores")
@@ -198,7 +200,9 @@ def _account(name: str, given: dict[str, Any], folder: Path, origin: str) -> Acc
     settings = read(Settings, {key: given[key] for key in Settings.__struct_fields__ if key in given}, where)
     limits = read(Limits, table(given.get("limits", {}), f"{where}.limits"), f"{where}.limits")
     journal = journal if "://" in journal else _path(journal, folder)
-    return Account(name, venue.strip().lower(), journal, limits, asdict(settings), options, f"{origin}: {where}")
+    return Account(
+        name, venue.strip().lower(), journal, limits, asdict(settings), options, f"{origin}: {where}", beside
+    )
 
 
 def _path(text: str, folder: Path) -> str:

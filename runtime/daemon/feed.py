@@ -14,20 +14,31 @@ from tradeonce.routes import HEARTBEAT
 
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 _REMEMBERED = 10_000
+_AHEAD = 500
 _encode = msgspec.json.Encoder().encode
 
 
 async def stream(call: Call, after: int, allowed: Callable[[], bool], receive: Receive, send: Any) -> None:
     """Ends when the reader leaves, the account stops or the token is no longer `allowed`."""
-    writing = anyio.Lock(fast_acquire=True)
+    ready, waiting = anyio.create_memory_object_stream[bytes](_AHEAD)
 
     async def write(data: bytes) -> None:
-        async with writing:
-            await send({"type": "http.response.body", "body": data, "more_body": True})
+        try:
+            ready.send_nowait(data)
+        except anyio.WouldBlock:
+            await ready.send(data)
+
+    async def flush() -> None:
+        """One write for all that waits, then a turn of the loop, in which a reader that has left is noticed."""
+        async for first in waiting:
+            rest = [waiting.receive_nowait() for _ in range(waiting.statistics().current_buffer_used)]
+            await send({"type": "http.response.body", "body": b"".join([first, *rest]), "more_body": True})
+        tasks.cancel_scope.cancel()
 
     async def beat() -> None:
         while allowed():
-            await write(b":\n\n")
+            with suppress(anyio.ClosedResourceError):
+                await write(b":\n\n")
             await anyio.sleep(HEARTBEAT)
         tasks.cancel_scope.cancel()
 
@@ -37,12 +48,12 @@ async def stream(call: Call, after: int, allowed: Callable[[], bool], receive: R
         tasks.cancel_scope.cancel()
 
     await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-    async with anyio.create_task_group() as tasks:
+    async with waiting, anyio.create_task_group() as tasks:
+        tasks.start_soon(flush)
         tasks.start_soon(beat)
         tasks.start_soon(see_reader_leave)
-        with suppress(TradeonceError):
+        with ready, suppress(TradeonceError):
             await _follow(call, after, allowed, write)
-        tasks.cancel_scope.cancel()
     await send({"type": "http.response.body", "body": b""})
 
 

@@ -86,7 +86,7 @@ def _lists(kind: Any) -> set[str]:
     return {field.name for field in msgspec.structs.fields(kind) if get_origin(field.type) is tuple}
 
 
-def read_arguments(fields: dict[str, Any], kind: Any, from_text: bool) -> Any:
+def read_arguments(fields: dict[str, Any], kind: Any, from_text: bool = True) -> Any:
     _check_names(fields, kind.__struct_fields__)
     try:
         return msgspec.convert(fields, kind, strict=not from_text)

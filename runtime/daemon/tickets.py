@@ -15,7 +15,7 @@ from tradeonce.actors.progress import Status
 from tradeonce.actors.states import IntentState
 from tradeonce.daemon import inside
 from tradeonce.embedded import Runtime
-from tradeonce.routes import KeyNotIssued, SecondOrder
+from tradeonce.routes import KeyNotIssued, RecentOrder
 
 WINDOW = 300.0
 LIFETIME = 120.0
@@ -30,7 +30,8 @@ _FACT = "ticket:"
 class Ticket(Struct, frozen=True, omit_defaults=True):
     owner: str
     intent: Intent
-    holding: str
+    names: frozenset[str]
+    """Every spelling of its holding. On Kite, holdings that differ only in product share some, and so count as one."""
     expires_at: float
     in_addition_to: str | None = None
     run_budget: Budget | None = None
@@ -38,9 +39,7 @@ class Ticket(Struct, frozen=True, omit_defaults=True):
     """Durable before the order is submitted, so no crash leaves an order that the rule does not know of."""
 
     def is_like(self, other: "Ticket") -> bool:
-        # On Kite another product is another holding, but to a model it is the same order reworded.
-        same = self.holding.upper() == other.holding.upper() or self.intent.symbol == other.intent.symbol
-        return same and (self.owner, self.intent.side) == (other.owner, other.intent.side)
+        return (self.owner, self.intent.side) == (other.owner, other.intent.side) and bool(self.names & other.names)
 
     def asks_for(self, other: "Ticket") -> bool:
         return replace(other, expires_at=self.expires_at, intent=replace(other.intent, key=self.intent.key)) == self
@@ -75,7 +74,7 @@ class Tickets:
                 earlier.append(status)
         earlier.sort(key=lambda status: status.number)
         if earlier and ticket.in_addition_to != earlier[-1].key:
-            raise SecondOrder(_story(earlier, since + WINDOW))
+            raise RecentOrder(_story(earlier, since + WINDOW))
 
     async def issue(self, ticket: Ticket) -> Ticket:
         """The same terms again get the same key, for as long as it is unused."""

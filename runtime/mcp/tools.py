@@ -69,7 +69,7 @@ class Tools:
 
     async def order_status(self, key: str, wait: float = 0) -> Result:
         try:
-            return _outcome(await self._client.wait(key, float(min(number("wait", wait), LONGEST_WAIT))))
+            return _outcome(await self._client.wait(key, min(float(number("wait", wait)), LONGEST_WAIT)))
         except OutcomeUnknown:
             return _lost("order_status", key)
 

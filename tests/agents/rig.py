@@ -27,3 +27,12 @@ def buy(symbol, quantity=10, **more):
 def sent(broker, *symbols):
     with broker.locked() as truth:
         return [(order.side, order.quantity) for order in truth.orders if order.symbol in symbols]
+
+
+def issue(daemon, terms, token="agent"):
+    return daemon.call("POST", "/issued-keys", terms, token).json()
+
+
+def place(daemon, key, token="agent", terms=None):
+    reply = daemon.call("PUT", f"/intents/{key}", terms, token)
+    return daemon.call("GET", f"/intents/{key}?wait=30").json() if reply.is_success else reply.json()

@@ -2,17 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.agents.rig import buy, sent
-from tests.daemon.rig import until
-
-
-def issue(daemon, terms, token="agent"):
-    return daemon.call("POST", "/issued-keys", terms, token).json()
-
-
-def place(daemon, key, token="agent", terms=None):
-    reply = daemon.call("PUT", f"/intents/{key}", terms, token)
-    return daemon.call("GET", f"/intents/{key}?wait=30").json() if reply.is_success else reply.json()
+from tests.agents.rig import buy, issue, place, sent
+from tests.daemon.rig import TOKENS, Daemon, until
+from tradeonce.adapters.simulator import Broker
+from tradeonce.adapters.simulator.server import serving
 
 
 def test_only_its_own_key_on_the_issued_terms_trades(daemon, broker):
@@ -45,6 +38,17 @@ def test_keys_that_race_trade_once(daemon, broker):
     assert len(sent(broker, "SB")) == 1
     race(in_addition_to=first)
     assert len(sent(broker, "SB")) == 2
+
+
+def test_another_spelling_is_the_same_instrument(tmp_path):
+    with serving(Broker(prices={"NSE:INFY": 100}), dialect="kite", key="k", secret="t") as kite:
+        account = f'[accounts.main]\nvenue = "kite"\nkey = "k"\naccess_token = "t"\nurl = "{kite.url}"\n'
+        with Daemon(tmp_path, account + TOKENS) as daemon:
+            until(daemon.ready)
+            place(daemon, issue(daemon, buy("NSE:INFY", limit_price=100))["key"])
+            for terms in (buy("INFY"), buy("INFY", venue_options={"product": "MIS"}), buy("NSE:INFY:MIS")):
+                assert issue(daemon, terms | {"limit_price": 100})["code"] == "recent_order", terms
+        assert sent(kite, "NSE:INFY") == [("buy", 10)]
 
 
 def test_a_denied_or_rejected_order_does_not_block_its_correction(daemon, broker):

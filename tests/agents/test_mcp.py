@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from tests.agents.rig import buy, config, sent
 from tests.daemon.rig import Daemon, until
@@ -33,7 +33,7 @@ async def agent(daemon, token, *options, mode="auto"):
         return result.structured_content | {"failed": result.is_error}
 
     server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], *options], env=environment(daemon, token))
-    async with Client(server, mode=mode) as client:
+    async with Client(stdio_client(server), mode=mode) as client:
         call.tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         yield call
 
@@ -49,7 +49,7 @@ async def trade(call, tool="preview_order", **terms):
 @pytest.mark.anyio
 async def test_an_agent_that_repeats_rewords_and_loops_trades_once_a_decision(daemon, broker):
     async with agent(daemon, "three") as call:
-        rewordings = [buy("SA"), buy("SA", "10.0", key="retry-2"), buy(" SA", 11, run="new"), buy("SA", strategy="x")]
+        rewordings = [buy("SA"), buy("SA", "10.0", key="retry-2"), buy("SA", 11, run="new"), buy("SA", strategy="x")]
         keys = [(await call("preview_order", **terms))["key"] for terms in rewordings]
         assert sent(broker, "SA") == []
         first = await call("place_order", key=keys[0])
@@ -58,7 +58,7 @@ async def test_an_agent_that_repeats_rewords_and_loops_trades_once_a_decision(da
                 tasks.start_soon(lambda key=key: call("place_order", key=key))
         for terms in [*rewordings, buy("SA", limit_price=101, in_addition_to="made-up")]:
             refused = await trade(call, **terms)
-            assert (refused["failed"], refused["code"]) == (True, "second_order")
+            assert (refused["failed"], refused["code"]) == (True, "recent_order")
             assert first["key"] in refused["message"]
         assert (await call("place_order", key=keys[0]))["repeat"]
         assert (await call("order_status", key=keys[0], wait=30))["filled"] == "10"
@@ -91,7 +91,7 @@ async def test_targets_cancels_mistakes_and_an_unknown_outcome(daemon, broker):
 
         held = [await trade(call, "preview_target", symbol="SE", quantity=7) for _ in range(2)]
         assert (held[0]["state"], held[1]["outcome"], held[1]["failed"]) == ("filled", "satisfied", False)
-        assert (await trade(call, "preview_target", symbol="SE", quantity=9))["code"] == "second_order"
+        assert (await trade(call, "preview_target", symbol="SE", quantity=9))["code"] == "recent_order"
         await trade(call, "preview_target", symbol="SE", quantity=0)
         assert sent(broker, "SE") == [("buy", 7), ("sell", 7)]
 

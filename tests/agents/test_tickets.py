@@ -8,7 +8,7 @@ from tradeonce import Intent, Runtime
 from tradeonce.actors.limits import Caller
 from tradeonce.adapters.paper import Paper
 from tradeonce.daemon.tickets import LIFETIME, MOST_UNPLACED, Ticket, Tickets, new_key
-from tradeonce.routes import KeyNotIssued, SecondOrder
+from tradeonce.routes import KeyNotIssued, RecentOrder
 
 pytestmark = pytest.mark.anyio
 
@@ -25,7 +25,7 @@ class Clock:
 
 async def issue(tickets, clock, quantity=1):
     intent = Intent(key=new_key(), symbol="X", side="buy", quantity=quantity, limit_price=10)
-    return (await tickets.issue(Ticket("agent", intent, "X", clock() + LIFETIME))).intent.key
+    return (await tickets.issue(Ticket("agent", intent, frozenset("X"), clock() + LIFETIME))).intent.key
 
 
 async def test_keys_expire_the_rule_lapses_and_a_placed_key_stays_a_repeat(tmp_path):
@@ -38,7 +38,7 @@ async def test_keys_expire_the_rule_lapses_and_a_placed_key_stays_a_repeat(tmp_p
     async with Runtime(tmp_path / "j.db", venue, clock=clock) as rt:
         tickets = Tickets(rt)
         clock.now += 299
-        with pytest.raises(SecondOrder, match=first):
+        with pytest.raises(RecentOrder, match=first):
             await tickets.place(second := await issue(tickets, clock, 4), AGENT, None)
         clock.now += 2
         with pytest.raises(KeyNotIssued):

@@ -36,7 +36,7 @@ ALLOWED = {
 ARGUMENTS = {
     "submit": RESTING,
     "preview": RESTING,
-    "replace": {"revision": 1, "quantity": 2},
+    "replace": {"revision": "1", "quantity": 2},
     "flatten": {"symbol": "NONE"},
     "instrument": {"symbol": "AAPL"},
     "accept_position": {"symbol": "NONE", "expected": 0},

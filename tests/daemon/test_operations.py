@@ -148,7 +148,7 @@ async def test_a_departure_from_the_baseline_pages_and_clears(tmp_path, broker, 
             await judged_batch("usual")
             with broker.locked() as truth:
                 truth.faults.next("reply_lost", count=4)
-                truth.faults.during(3600, "event_dropped")
+                truth.faults.during(3600, "event_lost")
             await judged_batch("lossy")
             with broker.locked() as truth:
                 truth.faults.calm()
