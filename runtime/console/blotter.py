@@ -44,6 +44,7 @@ class Row(Struct, frozen=True, kw_only=True):
     filled: Decimal
     limit_price: Decimal | None
     stop_price: Decimal | None
+    trailing: bool = False
     average_price: Decimal | None
     state: str
     code: str = ""
@@ -109,7 +110,8 @@ def of_intent(status: Status) -> Row:
         quantity=status.quantity,
         filled=status.filled,
         limit_price=getattr(terms, "limit_price", None),
-        stop_price=getattr(terms, "stop_price", None),
+        stop_price=getattr(terms, "stop_price", None) or getattr(terms, "oco_stop_price", None),
+        trailing=bool(getattr(terms, "trail_amount", None) or getattr(terms, "trail_percent", None)),
         average_price=status.average_price and round(status.average_price, 8),
         state=status.state,
         code=status.code,

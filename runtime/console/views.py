@@ -113,12 +113,20 @@ def _overview(token: Token, account: Served, accounts: Iterable[Served], span: i
         now,
         token.name,
         token.role,
-        [name for name, route in ROUTES.items() if route.role in ("reader", token.role) or token.role == "operator"],
+        [name for name in ROUTES if _may(token, name)],
         [Summary(one.state(), len(own), sum(concern.urgent for concern in own)) for one, own in found.items()],
         found[account][:MOST_CONCERNS],
         engine and _figures(engine),
         account.meter.series.chart(span, now),
     )
+
+
+def _may(token: Token, route: str) -> bool:
+    try:
+        token.check(ROUTES[route])
+    except Forbidden:
+        return False
+    return True
 
 
 def _figures(engine: Engine) -> Figures:

@@ -23,7 +23,7 @@ _LIMITS = Limits(max_position=500, max_gross_notional=500_000, max_open_orders=4
 _OPENING = {"AAPL": 220, "MSFT": 140, "NVDA": 160, "AMZN": 180, "TSLA": 120}
 _STEADY = ("AAPL", "MSFT", "AMZN")
 # Each of these clears up by itself, so the operator has only the planted trouble to deal with.
-_FAULTS = {"reply_lost": 0.03, "error_after": 0.03, "throttled": 0.02, "rejected": 0.02, "event_lost": 0.05}
+_FAULTS = {"reply_lost": 0.03, "error_after": 0.03, "throttled": 0.02, "event_lost": 0.05}
 
 
 async def run(listen: str, announce: Callable[[str, str], None]) -> None:
@@ -58,6 +58,9 @@ async def _plant(rt: Runtime, broker: Broker) -> None:
     await rt.submit(Intent(key="rebalance-0142", symbol="TSLA", side="buy", quantity=100, strategy="rebalance"))
     while (await rt.wait("rebalance-0142", timeout=0.05)).state == "pending":
         pass
+    broker.reject_next("insufficient buying power")
+    await rt.submit(Intent(key="rebalance-0143", symbol="NVDA", side="buy", quantity=50, strategy="rebalance"))
+    await rt.wait("rebalance-0143")
     broker.split("NVDA", 2)
     broker.trade("AAPL", "sell", 60)
     broker.place("MSFT", "buy", 25, limit_price=380)

@@ -21,8 +21,8 @@ function order(row) {
   return [row.form && [badge(row.form), " "], `${row.side} ${figure(row.quantity)} `, h("strong", row.symbol)];
 }
 
-function terms({ limit_price: limit, stop_price: stop, form }) {
-  const parts = [stop && `stop ${price(stop)}`, limit && price(limit)].filter(Boolean);
+function terms({ limit_price: limit, stop_price: stop, trailing, form }) {
+  const parts = [limit && price(limit), stop && `stop ${price(stop)}`, trailing && "trailing stop"].filter(Boolean);
   return parts.join(", ") || h("span.quiet", form ? NONE : "market");
 }
 

@@ -5,6 +5,7 @@ import { send, under } from "./api.js";
 const SOONEST = 1000;
 const LATEST = 4000;
 const MOST_BYTES = 32768;
+const BUSY = 100;
 
 /** Calls `read`, which gives the last sequence number it saw, until the returned function is called. */
 export function watch(account, read) {
@@ -36,16 +37,21 @@ export function watch(account, read) {
   const sleep = (time) => new Promise((resolve) => setTimeout(resolve, time));
 
   async function run() {
+    let last;
     while (!stopped) {
       const nudged = new Promise((resolve) => (nudge = resolve));
       const began = performance.now();
       const seq = await read();
       received = 0;
+      // After so many events more are sure to follow, and the daemon need not send them to say so.
+      const busy = seq - last > BUSY;
+      last = seq;
+      if (seq === undefined || busy) nudge();
       // A browser allows six connections to a host, so tabs that nobody sees hold none open.
-      if (seq === undefined || document.hidden) stream?.abort();
+      if (seq === undefined || busy || document.hidden) stream?.abort();
       else if (!stream && !stopped) listen(seq);
       const rest = Math.max(SOONEST, Math.min(2 * (performance.now() - began), LATEST));
-      await Promise.all([sleep(rest), Promise.race([nudged, sleep(seq === undefined ? SOONEST : LATEST)])]);
+      await Promise.all([sleep(rest), Promise.race([nudged, sleep(LATEST)])]);
     }
   }
 
