@@ -19,6 +19,8 @@ class Fill(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     price: Decimal
     at: float
     amends: str | None = None
+    fee: Decimal = ZERO
+    """What the venue took from the holding itself."""
 
 
 class Total(Struct, frozen=True, array_like=True, gc=False):
@@ -92,7 +94,8 @@ def merge(order: Order, news: Report | Execution) -> tuple[Order, list[Execution
     for execution in news.executions if isinstance(news, Report) else (news,):
         if not fills or all(fill.id != execution.id for fill in fills):
             fresh.append(execution)
-            fills += (Fill(execution.id, execution.quantity, execution.price, execution.at, execution.amends),)
+            fee = sum((-moved for holding, moved in execution.moves if holding == execution.holding), ZERO)
+            fills += (Fill(execution.id, execution.quantity, execution.price, execution.at, execution.amends, fee),)
 
     filled, value, lowered = _tally(fills)
     quantity, limit_price, stop_price = order.quantity, order.limit_price, order.stop_price

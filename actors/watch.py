@@ -88,7 +88,9 @@ def _unresolved(engine: Engine, progress: Progress, order: Order) -> None:
 
 def _failed(engine: Engine, progress: Progress, order: Order) -> None:
     terms = progress.terms
-    requeue = f"`tradeonce requeue {shlex.quote(terms.key)}`"
+    # A parent's child cannot be requeued while the parent decides for it.
+    verb, key = ("explain", progress.parent) if progress.parent else ("requeue", terms.key)
+    requeue = f"`tradeonce {verb} {shlex.quote(key)}`"
     held = engine.risk.exposure(progress.holding).position.quantity
     closing = held > 0 if terms.side == SELL else held < 0
     lost = order.state is REJECTED or order.code in ("deadline", "attempt_cap") or (order.parent and not order.sends)

@@ -8,6 +8,7 @@ import math
 import shlex
 from contextlib import suppress
 from decimal import Decimal
+from itertools import count
 from typing import Any
 
 import anyio
@@ -30,6 +31,8 @@ _LEG_SHOWS_WITHIN = 5.0
 _LONGEST_BACKOFF = 300.0
 _CLOSED_EVERY = 15.0
 _ALERT_AFTER = 5.0
+# A fee that the venue does not report cuts an exit before our book shows it.
+_CUT_SETTLES = 30.0
 # Binance allows five stops in a symbol.
 _MOST_EXITS = 4
 _CUT = ("cut", "dust", "already_flat", "nothing_to_reduce", "position_may_open")
@@ -52,7 +55,8 @@ def survey(parent: Parent, form: Bracket | Oco, instrument: Instrument) -> Cover
     live, traded = [one for one in others if one.live], sum((one.filled for one in others), ZERO)
     out = sum((max(one.rest, ZERO) for one in live), ZERO)
     claimed = sum((one.verdict.claimed for one in others if one.verdict), ZERO)
-    bare = (first.filled if first else form.quantity) - traded - claimed - out
+    fees = sum((fill.fee for order in first.orders for fill in order.fills), ZERO) if first else ZERO
+    bare = (first.filled - fees if first else form.quantity) - traded - claimed - out
     if any(one.code in _CUT for one in others):
         # Our own book says how much has gone, since the broker's figure that cut the exit may only have been late.
         held = parent.engine.risk.exposure(instrument.holding).position.quantity
@@ -104,6 +108,7 @@ async def protect(parent: Parent, form: Bracket | Oco) -> Verdict:
         at_level = watched and is_open and _reached(form, price, form.take_profit, profit=True)
         taking = at_level and not _just_missed(cover, now)
         engine.mailroom.call(_cancel_obstacles, parent, cover, taking)
+        cut = engine.mailroom.call(_regrow, parent, form, cover, instrument)
         wait, crowded = _backoff(cover, now), len(cover.live) >= _MOST_EXITS
         if cover.bare and wait <= 0 and not crowded:
             if taking:
@@ -116,7 +121,7 @@ async def protect(parent: Parent, form: Bracket | Oco) -> Verdict:
             await _add_exit(parent, form, {**terms, "wait_for_open": not taking and _maybe_closed(cover)}, instrument)
         else:
             unlinked = any(one.intent.oco_stop_price and len(one.orders) == 1 for one in cover.live)
-            soon = (watched and cover.live) or unlinked or placing or (cover.bare and crowded)
+            soon = (watched and cover.live) or unlinked or placing or cut or (cover.bare and crowded)
             await parent.pause(
                 _CLOSED_EVERY if not is_open else _WATCH_EVERY if soon else wait if cover.bare else math.inf
             )
@@ -155,17 +160,26 @@ def _cancel_obstacles(parent: Parent, cover: Cover, taking: bool) -> None:
         parent.cancel([min(cover.live, key=lambda one: one.rest)], "merging it with the exit for a new fill")
 
 
+def _regrow(parent: Parent, form: Bracket | Oco, cover: Cover, instrument: Instrument) -> bool:
+    """Whether an exit rests for less than it was made for. It is made again once what cut it has gone."""
+    free = -parent.engine.risk.exposure(instrument.holding).worst(form.exit_side)
+    cut = False
+    for one in cover.live:
+        if one.state is IntentState.WORKING and (lacks := one.rest - sum(order.reserved for order in one.orders)) > 0:
+            cut, more = True, tradable(min(lacks, free), instrument)
+            settled = parent.engine.now() - one.updated_at > _CUT_SETTLES
+            if more and settled and is_worth_an_order(more, lowest_exit(form), instrument):
+                parent.cancel([one], "more of the holding is free to protect")
+    return cut
+
+
 async def _add_exit(parent: Parent, form: Bracket | Oco, terms: dict[str, Any], instrument: Instrument) -> None:
-    """Gives up after a second, so that an exit that cannot even be admitted is noticed."""
-    until = anyio.current_time() + _WATCH_EVERY
+    """Gives up after a few tries, so that an exit that cannot even be admitted is noticed."""
+    tries = count()
 
     def make(key: str) -> Intent | Verdict:
         bare = survey(parent, form, instrument).bare
-        return (
-            _lasting(parent, form, key, bare, terms, instrument)
-            if bare and anyio.current_time() < until
-            else OUT_OF_TIME
-        )
+        return _lasting(parent, form, key, bare, terms, instrument) if bare and next(tries) < 4 else OUT_OF_TIME
 
     await parent.start(make)
 

@@ -73,7 +73,7 @@ async def test_every_form_trades_and_a_flatten_leaves_only_dust(dialect, tmp_pat
         with server.locked() as broker:
             broker.set_price(symbol, 111)
         assert (await rt.wait("k", timeout=90)).code == "took_profit"
-        assert abs(held(server) - 5) < Decimal("0.01")
+        assert 5 <= held(server) < Decimal("5.01")
         assert (await done(rt, Flatten(key="f"))).state == "filled"
         assert 0 <= held(server) < Decimal("0.01")
         assert (await done(rt, Flatten(key="again"))).state == "satisfied"
