@@ -138,7 +138,7 @@ def _of_alert(engine: Engine, alert: Alert) -> Concern:
 def _add_order(concern: Concern, engine: Engine, alert: Alert) -> None:
     """An alert's words date from when it was raised, so its figures are read afresh."""
     actor = engine.directory.live.get(alert.key or "")
-    order = actor and next((one for one in actor.progress.orders if one.name == alert.client_id), None)
+    order = next((one for one in actor.progress.orders if one.name == alert.client_id), None) if actor else None
     if actor is None or order is None:
         return
     terms = actor.progress.terms

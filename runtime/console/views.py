@@ -116,7 +116,7 @@ def _overview(token: Token, account: Served, accounts: Iterable[Served], span: i
         [name for name in ROUTES if _may(token, name)],
         [Summary(one.state(), len(own), sum(concern.urgent for concern in own)) for one, own in found.items()],
         found[account][:MOST_CONCERNS],
-        engine and _figures(engine),
+        _figures(engine) if engine else None,
         account.meter.series.chart(span, now),
     )
 
