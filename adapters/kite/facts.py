@@ -14,6 +14,11 @@ from tradeonce.adapters.wire.amounts import positive
 from tradeonce.adapters.wire.redact import hide
 
 _ENDED = {"COMPLETE": FILLED, "CANCELLED": CANCELLED, "CANCELLED AMO": CANCELLED, "REJECTED": REJECTED}
+_KNOWN = {
+    *_ENDED, "PUT ORDER REQ RECEIVED", "PUT ORDER REQUEST RECEIVED", "VALIDATION PENDING", "OPEN PENDING",
+    "AMO REQ RECEIVED", "OPEN", "TRIGGER PENDING", "MODIFY VALIDATION PENDING", "MODIFY PENDING", "MODIFIED",
+    "CANCEL PENDING", "UPDATE",
+}  # fmt: skip
 _CLIENT_ID = re.compile(r"[A-Za-z0-9]{20}")
 
 
@@ -53,6 +58,7 @@ def report(order: models.Order, read_at: float, secrets: Sequence[Secret] = ()) 
         positive(order.trigger_price),
         reason=hide(order.status_message or "", secrets, 300),
         detail=order.variety,
+        strange_status=None if order.status in _KNOWN else hide(order.status or "blank", secrets, 60),
     )
 
 

@@ -136,9 +136,12 @@ class Kite(Venue):
         return report
 
     async def stream(self, hear: Callable[[News], None]) -> None:
+        offered = [secret.reveal() for secret in self._secrets]
         try:
             await stream.listen(self._stream_url, *self._secrets, hear)
         except LoginNeeded:
+            if offered != [secret.reveal() for secret in self._secrets]:
+                raise  # New credentials may be another account's, which the runtime must check (D4).
             # Servers answer 403 where they have no stream, too. So REST says whether the login stands.
             await self._book()
             raise VenueError(f"{self._stream_url} refused a valid login; check stream_url") from None

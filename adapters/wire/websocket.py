@@ -77,7 +77,7 @@ async def connect(
         try:
             connection = await stack.enter_async_context(opener)
         except failures as error:
-            raise _not_opened(name, error, secrets) from None
+            raise _not_opened(name, url, error, secrets) from None
         try:
             yield Socket(name, connection, secrets)
         except anyio.get_cancelled_exc_class():
@@ -100,8 +100,9 @@ def _library() -> tuple[Any, tuple[type[Exception], ...]]:
     return on_trio.connect, (*failures, trio.BrokenResourceError)
 
 
-def _not_opened(name: str, error: Exception, secrets: Sequence[Secret]) -> VenueError:
-    if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+def _not_opened(name: str, url: httpx.URL, error: Exception, secrets: Sequence[Secret]) -> VenueError:
+    # A handshake carries credentials only in its query. Without them, a refusal says nothing of the login.
+    if url.query and isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
         for secret in secrets:
             secret.expire()
         return LoginNeeded(f"{name}'s stream refused the credentials: HTTP {error.response.status_code}")

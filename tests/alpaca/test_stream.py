@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.alpaca.samples import KEY, SECRET, THEN, at, order
-from tests.wire.servers import websocket
+from tests.wire.servers import Http, reply, websocket
 from tradeonce.actors.errors import LoginNeeded, VenueError
 from tradeonce.actors.venue import Connected, Cue
 from tradeonce.adapters.alpaca import Alpaca, stream
@@ -110,3 +110,9 @@ def test_a_successors_total_is_not_believed():
 def test_amendments_and_nameless_fills_ask_for_a_reconciliation(event, data, booked):
     report, cue = stream.read(update(event, {}, **data), (), Twins())
     assert ([(trade.id, trade.amends, trade.quantity) for trade in report.executions], cue) == (booked, Cue())
+
+
+async def test_a_handshake_refused_before_any_login_is_not_a_refused_login():
+    with Http(reply(401)) as server, pytest.raises(VenueError, match="401") as raised:
+        await alpaca(server.port).stream(print)
+    assert raised.type is VenueError

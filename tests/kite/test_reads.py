@@ -210,3 +210,11 @@ async def test_a_throttled_list_of_instruments_is_waited_for(monkeypatch):
         assert (await venue.instrument("INFY")).lot == 1
         with pytest.raises(VenueError, match="429"):
             await venue.instrument("BSE:ONLY")
+
+
+async def test_a_token_renewed_after_the_stream_refused_it_is_a_new_login():
+    with Http(routes(orders=ok([]), **{"": reply(403)})) as host:
+        venue = Kite(key="k", access_token=iter(["old", "new"]).__next__, url=host.url)
+        async with venue.opened():
+            with pytest.raises(LoginNeeded):
+                await venue.stream(print)

@@ -6,8 +6,9 @@ import sys
 import anyio
 import pytest
 
+from tests.kite import samples
 from tests.test_end_to_end import PATIENCE, reaches, submits, trade, until
-from tradeonce import Intent, Limits
+from tradeonce import Intent, Limits, Runtime
 
 pytestmark = pytest.mark.anyio
 
@@ -232,3 +233,24 @@ async def test_an_ended_login_alerts_once_and_recovers_when_the_file_changes(ser
     written = caplog.text.encode() + b"".join(path.read_bytes() for path in tmp_path.glob("journal.db*"))
     assert b"first-token" not in written
     assert token.read_bytes().strip() not in written
+
+
+async def test_a_status_that_is_not_known_stays_live_and_raises_an_alert(tmp_path):
+    book = [samples.order(status="ON HOLD", tag=None)]
+    answers = {"trades": samples.ok([]), "holdings": samples.ok([]), "positions": samples.ok({"net": []})}
+    host = samples.kite(lambda seen: samples.routes(orders=samples.ok(book), **answers)(seen))
+    async with host as (venue, _), Runtime(tmp_path / "journal.db", venue, start_timeout=PATIENCE) as rt:
+        await rt.reconcile()
+        assert "strange_status" in await alerts(rt)
+        assert [report.state for report in await venue.open_orders()] == ["acknowledged"]
+        book[0]["status"] = "OPEN"
+        await rt.reconcile()
+        assert "strange_status" not in await alerts(rt)
+
+
+async def test_a_limit_order_whose_push_is_lost_is_looked_up_without_a_reconciliation(server, runtime):
+    async with runtime(reconcile_every=3600) as rt:
+        await rt.reconcile()
+        with server.locked() as broker:
+            broker.faults.next("stream_silent")
+        assert (await trade(rt, buy("quiet", limit_price=1501))).state == "filled"
