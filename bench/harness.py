@@ -50,8 +50,12 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
+def _cpu() -> float:
+    return time.process_time() + sum(os.times()[2:4])
+
+
 class Stopwatch:
-    """Wall time, and the CPU time of all this process's threads."""
+    """Wall time, and the CPU time of this process and of the children that end meanwhile."""
 
     def __init__(self, what: str = "") -> None:
         self._what = what
@@ -60,11 +64,11 @@ class Stopwatch:
         self._profile = cProfile.Profile() if os.environ.get(PROFILE) else None
         if self._profile:
             self._profile.enable()
-        self._began = time.perf_counter(), time.process_time()
+        self._began = time.perf_counter(), _cpu()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.seconds, self.cpu = time.perf_counter() - self._began[0], time.process_time() - self._began[1]
+        self.seconds, self.cpu = time.perf_counter() - self._began[0], _cpu() - self._began[1]
         if self._profile:
             print(self._what, file=sys.stderr)
             pstats.Stats(self._profile, stream=sys.stderr).sort_stats("tottime").print_stats(40)

@@ -35,6 +35,7 @@ class Opened(NamedTuple):
     rt: Any
     truth: Callable[[], Awaitable[Truth]]
     symbols: list[str] = NAMES
+    options: dict[str, str] | None = None
 
 
 class _Awaited:
@@ -115,7 +116,8 @@ async def _adapter(folder: Path, dialect: str, spelling: str) -> AsyncIterator[O
             kind = Alpaca if dialect == "alpaca" else partial(Binance, symbols=symbols)
             venue = kind(key="made-up-key", secret="made-up-secret", url=broker.url)
         async with Runtime(folder / "bench.db", venue, limits=LIMITS) as rt:
-            yield Opened(rt, truth, symbols)
+            # The simulated market is open at any hour.
+            yield Opened(rt, truth, symbols, {"variety": "regular"} if dialect == "kite" else None)
 
 
 INTERFACES = {

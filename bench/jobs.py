@@ -107,7 +107,12 @@ async def queries(count: int) -> Timings:
             for what, ask in asked.items():
                 await ask()
                 await timings.each(what, lambda _, ask=ask: ask(), range(_TIMES))
-    return Timings({f"{what}, over HTTP, by intents kept": (total, one[1] / _TIMES) for what, one in timings.items()})
+    return Timings(
+        {
+            f"{what}, over HTTP, by intents kept": (total, wall / _TIMES, cpu / _TIMES)
+            for what, (_, wall, cpu) in timings.items()
+        }
+    )
 
 
 async def export(count: int) -> Timings:
@@ -126,22 +131,22 @@ async def export(count: int) -> Timings:
     return timings
 
 
-async def commands(_: int) -> Timings:
-    """Whole processes, from start to exit."""
+async def commands(count: int) -> Timings:
+    """Whole processes, from start to exit. They have no size, so the count is 1."""
     timings = Timings()
     with scratch() as folder:
         for code in ("pass", "import tradeonce", "from tradeonce import Runtime", "from tradeonce import Client"):
-            with timings.of(f"`python -c '{code}'`", 1):
+            with timings.of(f"`python -c '{code}'`", count):
                 await _python("-c", code)
-        with timings.of("`tradeonce --help`", 1):
+        with timings.of("`tradeonce --help`", count):
             await _cli("--help")
         with ExitStack() as stack:
-            with timings.of("`tradeonce serve`, until it listens", 1):
+            with timings.of("`tradeonce serve`, until it listens", count):
                 daemon = stack.enter_context(serving(folder, {}))
-            with timings.of("`tradeonce submit`, until filled", 1):
+            with timings.of("`tradeonce submit`, until filled", count):
                 await _cli("submit", "buy", 1, "AAPL", "--limit", 187, "--key", "one", url=daemon.url)
             for command in ("status one", "explain one", "list", "book"):
-                with timings.of(f"`tradeonce {command.split()[0]}`", 1):
+                with timings.of(f"`tradeonce {command.split()[0]}`", count):
                     await _cli(*command.split(), url=daemon.url)
         check("the broker's positions", (await stored_broker(folder)).positions, {"AAPL": 1})
     return timings

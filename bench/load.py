@@ -49,7 +49,7 @@ async def offer(offered: int, faults: bool, seconds: float) -> Figures:
     broker = Broker(seed=1, prices={"RESTS": 5})
     work = orders(max(round(offered * seconds), 1), _SYMBOLS)
     left = [Order(f"resting-{n}", "RESTS", 1, "1") for n in range(round(CANCELS_A_SECOND * seconds))]
-    latencies, traded, denials, peak = defaultdict(list), [], Counter(), resident()
+    latencies, traded, denials, peak = defaultdict(list), {}, Counter(), resident()
 
     async def place(order: Order, due: float) -> None:
         try:
@@ -61,7 +61,7 @@ async def offer(offered: int, faults: bool, seconds: float) -> Figures:
             return denials.update([status.code])
         check(f"the state of {order.key}", status.state, "filled")
         latencies[""].append(time.perf_counter() - due)
-        traded.append(order)
+        traded[order] = time.perf_counter() - began
 
     async def cancel(order: Order, due: float) -> None:
         nonlocal peak
@@ -77,16 +77,14 @@ async def offer(offered: int, faults: bool, seconds: float) -> Figures:
             broker.faults.rate(chance, fault, seconds=lasts)
         with Stopwatch() as watch:
             began = time.perf_counter()
-            _, _, in_time = await asyncio.gather(
-                _at_rate(place, work, offered),
-                _at_rate(cancel, left, CANCELS_A_SECOND),
-                _count_at(traded, began + seconds),
-            )
+            await asyncio.gather(_at_rate(place, work, offered), _at_rate(cancel, left, CANCELS_A_SECOND))
         broker.faults.calm()
-    check_broker(broker, traded, cancelled=left)
+    check_broker(broker, list(traded), cancelled=left)
     check("other denials", denials.keys() - {"earlier_unknown"}, set())
     counts = {"offers": len(work), "refused": len(latencies["refusal_"]), "denied": denials.total()}
-    figures = counts | {"rate": in_time[0] / (in_time[1] - began), "mb": peak / 1e6, "seconds": watch.seconds}
+    # A few orders that a fault holds up for seconds should not set the rate.
+    most = len(traded) * 9 // 10
+    figures = counts | {"rate": most and most / list(traded.values())[most], "mb": peak / 1e6, "seconds": watch.seconds}
     for prefix, sample in latencies.items():
         figures |= percentiles(sample, prefix)
     return figures
@@ -101,9 +99,3 @@ async def _at_rate(call: Callable[[Order, float], Awaitable[None]], work: Sequen
                 # uvloop would spin through any shorter sleep.
                 await asyncio.sleep(max(early, 0.001))
             tasks.create_task(call(order, due))
-
-
-async def _count_at(done: Sequence[Order], end: float) -> tuple[int, float]:
-    """How many were done when the offer ended, and the time at which that was seen."""
-    await asyncio.sleep(end - time.perf_counter())
-    return len(done), time.perf_counter()

@@ -66,7 +66,7 @@ def _load(steps: list[dict]) -> str:
 
 
 def _wide(interfaces: dict, jobs: dict) -> dict[str, str]:
-    """Each timing is a pair of `[count, seconds]`, for the small input and the large."""
+    """Each timing is a pair of `[count, seconds, CPU seconds]`, for the small input and the large."""
 
     def growth(small: list, large: list) -> str:
         return f"{large[1] / large[0] / (small[1] / small[0]):.1f}x"
@@ -77,9 +77,9 @@ def _wide(interfaces: dict, jobs: dict) -> dict[str, str]:
     calls = dict.fromkeys(call for timings in interfaces.values() for call in timings)
     matrix = ((call, *(each(timings.get(call)) for timings in interfaces.values())) for call in calls)
     listed = (
-        (what, *(f"{count:,}: {figure(seconds * 1000)} ms" for count, seconds in pair), growth(*pair))
+        (what, *(f"{count:,}: {figure(seconds * 1000)} ms" for count, seconds, _ in pair), growth(*pair))
         if pair[0][0] != pair[1][0]
-        else (what, f"{figure(min(seconds for _, seconds in pair) * 1000)} ms", "", "")
+        else (what, f"{figure(min(seconds for _, seconds, _ in pair) * 1000)} ms", "", "")
         for timings in jobs.values()
         for what, pair in timings.items()
     )

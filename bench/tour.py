@@ -12,17 +12,17 @@ from bench.harness import Stopwatch, check, in_parallel, scratch
 from bench.interfaces import INTERFACES, PRICE, Opened
 from tradeonce import Basket, Bracket, Intent, Target, Twap
 
-_PATIENCE = 120
+_PATIENCE = 45
 
 
 class Timings(dict):
-    """The count of items and the seconds for them all, by what was done."""
+    """The count of items, and the seconds and CPU seconds for them all, by what was done."""
 
     @contextmanager
     def of(self, what: str, count: int) -> Iterator[None]:
         with Stopwatch(what) as watch:
             yield
-        self[what] = count, watch.seconds
+        self[what] = count, watch.seconds, watch.cpu
 
     async def each(self, what: str, call: Callable[..., Awaitable[object]], work: Sequence, callers: int = 1) -> None:
         with self.of(what, len(work)):
@@ -33,7 +33,7 @@ def run(interface: str, count: int) -> Timings:
     async def main() -> Timings:
         with scratch() as folder:
             async with INTERFACES[interface](folder) as opened:
-                with anyio.fail_after(_PATIENCE * 5):
+                with anyio.fail_after(_PATIENCE * 2):
                     return await _Tour(opened, max(count, 20)).run(64 if "Blocking" not in interface else 1)
 
     if interface == "trio":
@@ -43,7 +43,7 @@ def run(interface: str, count: int) -> Timings:
 
 class _Tour:
     def __init__(self, opened: Opened, count: int) -> None:
-        self.rt, self.truth, self.symbols = opened
+        self.rt, self.truth, self.symbols, self.options = opened
         self.count, self.few, self.timings = count, count // 10, Timings()
         self.rng, self.numbers = random.Random(count), itertools.count()
         self.bought = 0
@@ -131,7 +131,8 @@ class _Tour:
         with timings.of("TWAP, beyond its duration, for each slice", 2 * some):
             await self.trade(Twap(**sliced, duration=0.001))
         self.bought += 2 * some
-        brackets = [Bracket(**self.terms(), limit_price=PRICE + 1, stop_loss=PRICE - 20) for _ in range(some)]
+        prices = {"limit_price": PRICE + 1, "stop_loss": PRICE - 20, "venue_options": self.options}
+        brackets = [Bracket(**self.terms(), **prices) for _ in range(some)]
         await timings.each("Bracket, until protected", self.protected, brackets)
         self.bought += sum(one.quantity for one in brackets)
         await in_parallel(self.cancel, [one.key for one in brackets], 1)
