@@ -26,6 +26,7 @@ from tradeonce.actors.progress import Progress, Verdict
 from tradeonce.actors.records import Changed, Record
 from tradeonce.actors.states import IntentState
 from tradeonce.actors.values import ZERO
+from tradeonce.actors.venue import Instrument
 
 if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
@@ -102,14 +103,21 @@ class Parent:
                 while self.children[key].live:
                     await self.pause()
 
-    async def start(self, make: Callable[[str], Intent | Verdict], name: str | None = None) -> Verdict | None:
-        """Admit the child that `make` gives for a key. It is asked again after every wait."""
+    async def start(
+        self, make: Callable[[str], Intent | Verdict], name: str | None = None, at_hand: Instrument | None = None
+    ) -> Verdict | None:
+        """Admit the child that `make` gives for a key. It is asked again after every wait.
+
+        With its instrument `at_hand`, a priced exit needs no read first.
+        """
         engine = self.engine
         last: tuple[Intent, Gathered] | None = None
         while True:
             child = make(child_key(self.key, name or self.actor.progress.issued + 1))
             if isinstance(child, Verdict):
                 return child
+            if at_hand and child.reduce_only and not child.is_market:
+                last = (child, (engine.market.known(engine.venue.listing(child), engine.now()) or at_hand, True))
             try:
                 if child.reduce_only or not self._in_doubt(child, last):
                     if engine.mailroom.call(self._admit, child, last[1] if last and last[0] == child else None, name):

@@ -181,7 +181,8 @@ async def _add_exit(parent: Parent, form: Bracket | Oco, terms: dict[str, Any], 
         bare = survey(parent, form, instrument).bare
         return _lasting(parent, form, key, bare, terms, instrument) if bare and next(tries) < 4 else OUT_OF_TIME
 
-    await parent.start(make)
+    # Old trading rules are better than waiting for new ones without an exit.
+    await parent.start(make, at_hand=instrument)
 
 
 def _lasting(

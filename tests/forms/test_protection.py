@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from tests.rig import Rig, buy, crash, settle
+from tests.rig import Rig, buy, crash, sell, settle
 from tradeonce import Bracket, InvalidInput, Oco, Refused, Unsupported
 from tradeonce.adapters.paper import Paper
 
@@ -238,3 +238,25 @@ async def test_the_stop_stays_while_the_market_is_closed_at_the_profit_level(aut
         assert (stopped(rig), len(rig.requests("cancel"))) == (10, 0)
         rig.broker.open_market()
         assert (await rt.wait("k", timeout=60)).code == "took_profit"
+
+
+async def test_an_exit_cut_by_another_sale_grows_back_when_that_is_cancelled(autojump_clock, features):
+    rig = Rig()
+    rig.broker.trade("AAA", "buy", 10)
+    async with rig.running() as rt:
+        await settle(rt, sell("other", 4, limit_price=150))
+        await settle(rt, Oco(key="k", symbol="AAA", side="sell", quantity=10, take_profit=110, stop_loss=80), 120)
+        assert (stopped(rig), len(await rt.children("k"))) == (6, 1)
+        await rt.cancel("other")
+        await trio.sleep(5)
+        assert stopped(rig) == 10
+
+
+async def test_an_exit_is_restored_while_the_instrument_cannot_be_read_again(autojump_clock, monkeypatch):
+    rig = Rig()
+    async with rig.running(reconcile_every=600) as rt:
+        await settle(rt, bracket(take_profit=None), 4000)
+        monkeypatch.setattr(rig.venue, "instrument", lambda _: trio.sleep_forever())
+        rig.broker.cancel(resting(rig)[0].id)
+        await trio.sleep(3)
+        assert stopped(rig) == 10
