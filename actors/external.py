@@ -50,8 +50,11 @@ class ExternalActivity:
                 self._keep(one)
                 self._engine.risk.reserve_external(one.holding, one.side, one.order.reserved)
 
-    def hear(self, news: Report | Execution, opening: bool = False) -> None:
-        """Book news as external. What the opening position already holds moves nothing."""
+    def hear(self, news: Report | Execution, opening: bool = False, streamed: bool = False) -> None:
+        """Book news as external. What the opening position already holds moves nothing.
+
+        An event may lack the client order ID that its order has, so only a read shows that an order has none.
+        """
         engine, now = self._engine, self._engine.now()
         was = self.orders.get(news.broker_id) or ExternalOrder(
             news.broker_id,
@@ -68,7 +71,7 @@ class ExternalActivity:
         one = replace(
             was,
             order=replace(order, client_id=client_id, parent=parent),
-            identified=was.identified or opening or client_id is not None or isinstance(news, Report),
+            identified=was.identified or opening or client_id is not None or (type(news) is Report and not streamed),
             orphan=engine.policy.identity.made(client_id),
         )
         if one == was:
@@ -211,8 +214,18 @@ class ExternalActivity:
         number, made = progress.number, progress.created_at
         for one in self._alike(progress):
             since = sum((part for seen, at, part in one.booked if seen >= number and at >= made - skew), ZERO)
-            if (free := min(since, one.order.filled - one.claimed)) > 0 and (unsure or not self._may_be_ours(one)):
+            if (free := min(since, one.order.filled - one.claimed)) > 0 and (unsure or self._is_foreign(one)):
                 yield one, free
+
+    def _is_foreign(self, one: ExternalOrder) -> bool:
+        """Until it is traced to its first order, it may be a person's replacement of one that we have out."""
+        side, first = self._engine.risk.exposure(one.holding).sides[one.side], one
+        for _ in self.orders:
+            if (earlier := self.orders.get(first.order.parent or "")) is None:
+                break
+            first = earlier
+        traced = first.identified and first.order.parent is None
+        return traced or side.reserved <= side.unsent + side.external
 
     def _may_be_ours(self, one: ExternalOrder) -> bool:
         side = self._engine.risk.exposure(one.holding).sides[one.side]

@@ -108,7 +108,7 @@ async def _complaints(world: World, rt: Runtime, wound_down: bool) -> list[Compl
                     ("left over", f"{reserved} is reserved to {side} {symbol}, and {real} could trade", symbol)
                 )
             outside = truth.traded_outside(symbol, side, lambda _: True)
-            if (claimed := world.checker.claimed_in(symbol, side)) > outside:
+            if (claimed := world.checker.claimed_in(symbol, side)) > outside + truth.turned_up(symbol, side):
                 found.append(("R3", f"intents claimed {claimed} of the {outside} {symbol} traded outside", symbol))
     unresolved = {alert.key for alert in health.alerts if alert.code == "unresolved"}
     if unresolved != (unknown := {key for key, status in statuses.items() if _unknown(status)}):

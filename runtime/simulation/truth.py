@@ -192,6 +192,11 @@ class Truth:
                 total += abs(move.change)
         return total
 
+    def turned_up(self, symbol: str, side: str) -> Decimal:
+        """What orders that were declared not placed have traded."""
+        orders = (order for sent in self.sent.values() if sent.given_up for order in self.placed(sent))
+        return sum((order.filled for order in orders if (order.symbol, order.side) == (symbol, side)), ZERO)
+
     def placed(self, sent: Sent) -> tuple[Order, ...]:
         return self.broker.book.by_client_id.get(sent.client_id, ())
 
