@@ -156,8 +156,13 @@ class Engine:
         """D6: give requests under way a bounded time to finish, then commit what they brought."""
         self.leaving = self.failure is None
         self.gateway.closed = self.failure is not None
+        # Nobody takes new intents during a drain, so what a standby can finish is left to it.
+        if self.leaving and await self.store.has_standby():
+            self.gateway.closed = True
         with anyio.move_on_after(self.settings.drain_timeout):
-            while not self.journal.closed and (self.gateway.in_flight or (self.leaving and self._unsettled())):
+            while not self.journal.closed and (
+                self.gateway.in_flight or (not self.gateway.closed and self._unsettled())
+            ):
                 await anyio.sleep(0.01)
         self.gateway.closed = True
         if syncing := self.journal.syncing():

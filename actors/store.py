@@ -106,6 +106,10 @@ class Store(ABC):
         """Raise if this empty journal looks like a mistake for one that the broker account already has."""
         return None
 
+    async def has_standby(self) -> bool:
+        """Whether another runtime is waiting to take this journal over."""
+        return False
+
     def may_send(self) -> bool:
         """False once another writer could have taken over."""
         return True
