@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -141,7 +142,7 @@ class SqliteStore(SqlStore):
         await writer.run("COMMIT")
         await writer.define("under_way", lambda: self._under_way() if self._under_way else None)
         await writer.run(
-            f"CREATE TEMP VIEW IF NOT EXISTS batch (kind, a, b, c, d, e, f, g, h) AS SELECT {', '.join('0' * _WIDTH)}"
+            f"CREATE TEMP VIEW IF NOT EXISTS batch (a, b, c, d, e, f, g, h, kind) AS SELECT {', '.join('0' * _WIDTH)}"
         )
         for table, write in _WRITES.items():
             when = f"INSTEAD OF INSERT ON batch WHEN new.kind = {_KINDS[table]}"
@@ -173,9 +174,10 @@ class SqliteStore(SqlStore):
         values: list[object] = []
         for table, found in {"writer": [(self._epoch, int(under_way is not None))], **tables}.items():
             if found:
-                kind, padding = _KINDS[table], (0,) * (_WIDTH - 1 - len(found[0]))
+                tail = (0,) * (_WIDTH - 1 - len(found[0])) + (_KINDS[table],)
                 for row in found:
-                    values += (kind, *row, *padding)
+                    values += row
+                    values += tail
         writer, most = self._connection("writer"), _MOST_ROWS * _WIDTH
         async with self._turn:
             self._under_way = under_way
@@ -297,5 +299,9 @@ def _insert(values: list[object]) -> tuple[str, list[object]]:
     count = len(values) // _WIDTH
     step = 1 << max(count.bit_length() - 4, 0)
     padded = -(-count // step) * step
-    marks = ",".join([f"({','.join('?' * _WIDTH)})"] * padded)
-    return f"INSERT INTO batch VALUES {marks}", values + [0] * ((padded - count) * _WIDTH)
+    return _statement(padded), values + [0] * ((padded - count) * _WIDTH)
+
+
+@cache
+def _statement(count: int) -> str:
+    return "INSERT INTO batch VALUES " + ",".join([f"({','.join('?' * _WIDTH)})"] * count)
