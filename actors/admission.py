@@ -65,8 +65,8 @@ class Admission:
         engine, market = self._engine, self._engine.market
         if parent is None and SEPARATOR in intent.key:
             raise InvalidInput(RESERVED_KEY)
-        now = engine.now()
-        instrument, is_open = gathered or (market.known(engine.venue.listing(intent), now), True)
+        now, listing = engine.now(), engine.venue.listing(intent)
+        instrument, is_open = gathered or (market.known(listing, now), True)
         if instrument is None:
             return None
         rules = engine.risk.rules(intent, instrument.holding)
@@ -82,9 +82,9 @@ class Admission:
         new = Proposal(intent, instrument, rules, intent.quantity, now, market.fresh_price, market.priced_as, caller)
         self._open(actor, new, is_open)
         engine.directory.admitted(number, intent.key)
-        holding, listing = instrument.holding, engine.venue.listing(intent)
-        if actor.progress.orders and listing not in self.symbols(holding):
-            self._traded_as[holding] = (*self._traded_as.get(holding, ()), listing)
+        holding, spelt = instrument.holding, self._traded_as.get(instrument.holding, ())
+        if actor.progress.orders and listing not in engine.venue.symbols(holding) and listing not in spelt:
+            self._traded_as[holding] = (*spelt, listing)
             engine.journal.set(f"traded_as:{holding}", self._traded_as[holding])
         return actor
 
@@ -202,8 +202,7 @@ class Admission:
             raise InvalidInput(f"the deadline, {terms.deadline}, has passed")
         queued = engine.gateway.queued
         if not terms.reduce_only:
-            if (waiting := queued + engine.journal.backlog) >= settings.max_queued:
-                raise Overloaded(f"{waiting} intents are waiting, and max_queued is {settings.max_queued}")
+            self.refuse_if_full(queued)
             if len(engine.directory.live) >= settings.max_live:
                 raise Overloaded(f"{settings.max_live} intents are live, which is max_live")
         if (wait := engine.gateway.expected_wait(terms.reduce_only, queued)) > time_left:
@@ -211,6 +210,11 @@ class Admission:
                 f"the rate limit would hold this order for {wait:.0f} s, past its deadline of {time_left:.0f} s; "
                 "submit the same key later, or with a longer deadline"
             )
+
+    def refuse_if_full(self, queued: int) -> None:
+        engine = self._engine
+        if (waiting := queued + engine.journal.backlog) >= engine.settings.max_queued:
+            raise Overloaded(f"{waiting} intents are waiting, and max_queued is {engine.settings.max_queued}")
 
     async def gather(self, terms: Intent, caller: Caller | None) -> Gathered:
         """Read what the checks will need: the instrument, whether its market is open, and prices."""

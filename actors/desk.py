@@ -34,8 +34,13 @@ class Desk:
         raise UnknownKey(f"no intent has the key {key!r}")
 
     async def submit(self, intent: Intent, caller: Caller | None) -> Status:
-        engine, directory, gathered = self._engine, self._engine.directory, None
+        engine, directory, gathered, waited = self._engine, self._engine.directory, None, False
         while (actor := None if directory.is_new(intent.key) else await directory.get(intent.key)) is None:
+            if not waited and engine.line.holds(intent):
+                await engine.line.wait()
+                # What was read before the wait may have gone stale.
+                gathered, waited = None, True
+                continue
             if actor := engine.mailroom.call(engine.admission.admit, intent, caller, gathered):
                 if actor in engine.gateway.held:
                     await self._hear_verdict(actor)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import zlib
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import anyio
@@ -45,11 +46,13 @@ class Directory:
         # Nothing is evicted during a load, so what a load reads cannot be older than what was in memory.
         self._lock = anyio.Lock(fast_acquire=True)
         self._loading = False
+        self._sought: dict[str, bool] = {}
+        """The keys that callers are waiting to have read, each with whether the journal is known to lack it."""
         self.duplicate_executions = 0
         """How many the stream has delivered again. Reconciling reads with overlap on purpose, so it is left out."""
         # One bit for each key's hash. A clear bit proves a key new, which saves most submits a read.
         self._filter = bytearray(_FILTER_BITS // 8)
-        self._unfiltered = last_number
+        self._unfiltered = last_number > 0
 
     def at_hand(self, key: str) -> IntentActor | None:
         return self.live.get(key) or self._finished.get(key)
@@ -63,16 +66,30 @@ class Directory:
         return not (self._unfiltered or self._filter[bit >> 3] >> (bit & 7) & 1)
 
     def admitted(self, number: int, key: str) -> None:
-        self.last_number = max(number, self.last_number)
+        self.last_number = number
+        self._sought.pop(key, None)
+        self._mark(key)
+
+    def _mark(self, key: str) -> None:
         bit = zlib.crc32(key.encode()) % _FILTER_BITS
         self._filter[bit >> 3] |= 1 << (bit & 7)
 
     async def get(self, key: str) -> IntentActor | None:
         """The actor stays current until the caller next waits."""
-        if (actor := self.at_hand(key)) is None and not self.is_new(key):
-            await self._load(keys=(key,))
-            return self.at_hand(key)
-        return actor
+        if (actor := self.at_hand(key)) is not None or self.is_new(key):
+            return actor
+        sought = self._sought
+        sought.setdefault(key, False)
+        try:
+            async with self._lock:
+                if self.at_hand(key) is None and not sought.get(key):
+                    # One read serves those who wait behind this caller too.
+                    keys = {key, *islice(sought, _CHUNK)}
+                    await self._load(keys=keys)
+                    sought.update((one, self.at_hand(one) is None) for one in keys & sought.keys())
+        finally:
+            sought.pop(key, None)
+        return self.at_hand(key)
 
     def install(self, progress: Progress) -> IntentActor:
         actor = IntentActor(self._engine, progress)
@@ -148,34 +165,35 @@ class Directory:
     async def deliver(self, news: Sequence[Fact]) -> None:
         """Take in news that may be old, or about orders that are not in memory or not ours."""
         for start in range(0, len(news), _CHUNK):
-            await self._load(news=news[start : start + _CHUNK])
+            async with self._lock:
+                await self._load(news=news[start : start + _CHUNK])
             await anyio.lowlevel.checkpoint()
 
     async def _load(self, *, keys: Collection[str] = (), news: Sequence[Fact] = ()) -> None:
+        """Called with the lock held."""
         engine, store = self._engine, self._engine.store
-        async with self._lock:
-            self._evict()
-            self._loading = True
-            try:
-                if counted := [_key(one) for one in news if not isinstance(one, Report)]:
-                    seen = await store.seen(counted)
-                    news = [one for one in news if isinstance(one, Report) or _key(one) not in seen]
-                strange = [one for one in news if not isinstance(one, Adjustment) and not self.owner(one)]
-                if keys or strange:
-                    made = engine.policy.identity.made
-                    replaced = {one.replaces for one in strange if isinstance(one, Report) and one.replaces}
-                    intents, external = await store.find(
-                        keys=keys,
-                        client_ids={one.client_id for one in strange if one.client_id and made(one.client_id)},
-                        broker_ids={one.broker_id for one in strange} | replaced,
-                    )
-                    for progress in intents:
-                        if self.at_hand(progress.intent.key) is None:
-                            self.install(progress)
-                    engine.external.install(external)
-                engine.mailroom.post(self._hand_over, news)
-            finally:
-                self._loading = False
+        self._evict()
+        self._loading = True
+        try:
+            if counted := [_key(one) for one in news if not isinstance(one, Report)]:
+                seen = await store.seen(counted)
+                news = [one for one in news if isinstance(one, Report) or _key(one) not in seen]
+            strange = [one for one in news if not isinstance(one, Adjustment) and not self.owner(one)]
+            if keys or strange:
+                made = engine.policy.identity.made
+                replaced = {one.replaces for one in strange if isinstance(one, Report) and one.replaces}
+                intents, external = await store.find(
+                    keys=keys,
+                    client_ids={one.client_id for one in strange if one.client_id and made(one.client_id)},
+                    broker_ids={one.broker_id for one in strange} | replaced,
+                )
+                for progress in intents:
+                    if self.at_hand(progress.intent.key) is None:
+                        self.install(progress)
+                engine.external.install(external)
+            engine.mailroom.post(self._hand_over, news)
+        finally:
+            self._loading = False
 
     def _hand_over(self, news: Sequence[Fact]) -> None:
         for one in news:
@@ -207,13 +225,13 @@ class Directory:
 
     async def fill_filter(self) -> None:
         """Read the old keys in the background, a little at a time, so that start-up does not wait for history."""
-        after = 0
-        while after < self._unfiltered and (page := await self._engine.store.keys(after, 1000)):
-            for number, key in page:
-                self.admitted(number, key)
-            after = page[-1][0]
+        after = ""
+        while self._unfiltered and (page := await self._engine.store.keys(after, 1000)):
+            for key in page:
+                self._mark(key)
+            after = page[-1]
             await anyio.sleep(0.002)
-        self._unfiltered = 0
+        self._unfiltered = False
 
 
 def _key(news: Execution | Adjustment) -> ExecutionKey:

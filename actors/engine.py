@@ -19,6 +19,7 @@ from tradeonce.actors.gateway import Gateway
 from tradeonce.actors.identity import Identity
 from tradeonce.actors.journal import Journal, Listener
 from tradeonce.actors.limits import Limits
+from tradeonce.actors.line import Line
 from tradeonce.actors.mailroom import Mailroom, Restarting, Signal
 from tradeonce.actors.market import Market
 from tradeonce.actors.messages import Recovered
@@ -72,6 +73,7 @@ class Engine:
         self.reconciler = Reconciler(self, written_at, verified=opening is not None)
         self.market = Market(self.venue, self.settings, self.now, self.reconciler.login_refused)
         self.admission = Admission(self)
+        self.line = Line(self)
         self.desk = Desk(self)
         self.parents = Parents(self)
 
@@ -90,13 +92,14 @@ class Engine:
             await self.directory.read_external(holding, since - LOOK_BACK)
         await controls.check_disk(self)
         await self.synced()
-        for task in (self.directory.run, self.directory.fill_filter, self.reconciler.run, self.gateway.listen):
+        for task in (self.directory.run, self.line.run, self.reconciler.run, self.gateway.listen):
             self._spawn(task)
         self._spawn(lambda: controls.watch_disk(self))
         self._spawn(lambda: controls.prune_bodies(self))
         with anyio.move_on_after(self.settings.start_timeout):
             while not self.reconciler.attempted:
                 await self.wait_for(self.reconciler.ended)
+        self._spawn(self.directory.fill_filter)
         await self.synced()
 
     def _recover(self, recovery: Recovery) -> None:
@@ -184,6 +187,7 @@ class Engine:
         self.journal.close()
         self.reconciler.ended.wake()
         self.parents.wake()
+        self.line.close()
         for actor in self.directory.in_memory():
             actor.wake_waiters()
         self.tasks.cancel_scope.cancel()

@@ -136,8 +136,8 @@ class Store(ABC):
         """A set that holds those of `executions` that are stored."""
 
     @abstractmethod
-    async def keys(self, after: int, limit: int) -> list[tuple[int, str]]:
-        """Intent numbers with their keys, in order."""
+    async def keys(self, after: str, limit: int) -> list[str]:
+        """Intents' keys, in the store's own order of text."""
 
     @abstractmethod
     async def intents(self, where: Filter) -> list[Progress]: ...

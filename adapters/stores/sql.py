@@ -194,11 +194,10 @@ class SqlStore(Store):
         found = await self.query(sql, [self.array({key[0] for key in executions})], urgent=True)
         return {(row[0], row[1], row[2]) for row in found}
 
-    async def keys(self, after: int, limit: int) -> list[tuple[int, str]]:
-        found = await self.query(
-            "SELECT number, key FROM intents WHERE number > ? ORDER BY number LIMIT ?", [after, limit]
-        )
-        return [(row[0], row[1]) for row in found]
+    async def keys(self, after: str, limit: int) -> list[str]:
+        # In this order they come from their index, which is a fortieth the size of the table.
+        found = await self.query("SELECT key FROM intents WHERE key > ? ORDER BY key LIMIT ?", [after, limit])
+        return [row[0] for row in found]
 
     async def intents(self, where: Filter) -> list[Progress]:
         tests: list[tuple[str, object]] = [

@@ -95,7 +95,7 @@ async def test_a_callers_text_is_found_and_searched_as_text(journal):
         assert await listed(search="IT'S") == ["it's"]
         assert await listed(states=["filled"], symbol="AAA", before=3) == keys[1::-1]
         assert await listed(states=["working"]) == []
-        assert await store.keys(1, 2) == [(2, keys[1]), (3, keys[2])]
+        assert await store.keys(min(keys), 2) == sorted(keys)[1:3]
 
 
 async def test_callers_share_commits_and_recovery_holds_what_is_live(journal):
