@@ -68,33 +68,33 @@ class Lane(Generic[_Job]):
 
     async def _take_jobs(self, worker: _Worker) -> None:
         jobs = self._jobs
+        self._awake()
         while True:
-            self._waking -= 1
-            for _ in range(2):
-                # The next request may wait on the network, so those behind it need tasks of their own.
-                if len(jobs) > self._waking + 1:
-                    self._wake()
-            while jobs:
-                await self._serve(worker)
-            idle = anyio.Event()
-            self._idle.append(idle)
-            await idle.wait()
-
-    async def _serve(self, worker: _Worker) -> None:
-        jobs = self._jobs
-        with anyio.CancelScope() as worker.scope:
-            while jobs and not worker.scope.cancel_called:
-                job = jobs.popleft()
-                if jobs and not self._waking:
-                    self._wake()
-                worker.began = anyio.current_time()
-                if self._watch is None:
-                    self._watch = self._mailroom.after(self._timeout, self._cut_overdue)
-                await self._work(job)
+            with anyio.CancelScope() as worker.scope:
+                while not worker.scope.cancel_called:
+                    while not jobs:
+                        idle = anyio.Event()
+                        self._idle.append(idle)
+                        await idle.wait()
+                        self._awake()
+                    job = jobs.popleft()
+                    if jobs and not self._waking:
+                        self._wake()
+                    worker.began = anyio.current_time()
+                    if self._watch is None:
+                        self._watch = self._mailroom.after(self._timeout, self._cut_overdue)
+                    await self._work(job)
+                    worker.began = None
+            if worker.began is not None:
                 worker.began = None
-        if worker.began is not None:
-            worker.began = None
-            self._timed_out(job)
+                self._timed_out(job)
+
+    def _awake(self) -> None:
+        self._waking -= 1
+        for _ in range(2):
+            # The next request may wait on the network, so those behind it need tasks of their own.
+            if len(self._jobs) > self._waking + 1:
+                self._wake()
 
     def _cut_overdue(self) -> None:
         now, waits = anyio.current_time(), []

@@ -152,7 +152,8 @@ def _tally(fills: tuple[Fill, ...]) -> tuple[Decimal, Decimal, list[tuple[float,
     """Quantity and value after corrections, and when and by how much each correction lowered the quantity."""
     filled = value = ZERO
     lowered: list[tuple[float, Decimal]] = []
-    corrections = len(fills) > 1 and {fill.amends: fill for fill in sorted(fills, key=_when) if fill.amends}
+    amending = len(fills) > 1 and [fill for fill in fills if fill.amends]
+    corrections = amending and {fill.amends: fill for fill in sorted(amending, key=_when)}
     for fill in fills:
         if fill.amends:
             continue

@@ -26,7 +26,8 @@ class _Window:
     def add(self, lapses_at: float, units: int) -> None:
         self.lapses[lapses_at] = self.lapses.get(lapses_at, 0) + units
         self.used += units
-        self._next_lapse = min(self._next_lapse, lapses_at)
+        if lapses_at < self._next_lapse:
+            self._next_lapse = lapses_at
 
     def forget(self, now: float) -> None:
         if now >= self._next_lapse:
@@ -80,19 +81,21 @@ class Pacer:
 
     def wait(self, cost: Cost, share: float, count: int = 1) -> float:
         """Seconds until the last of `count` such requests could go."""
-        if not self._windows and not self._paused_until:
-            return 0.0
-        now = anyio.current_time()
-        wait = max(0.0, self._paused_until - now)
+        wait = self._paused_until and max(0.0, self._paused_until - anyio.current_time())
+        if not wait:
+            self._paused_until = 0.0
         for name, units in cost.items():
-            if units and (window := self._windows.get(name)):
-                wait = max(wait, window.wait(now, units, share, count))
+            # Time only frees room, so with room already there is no need to read the clock.
+            if units and (window := self._windows.get(name)) and window.used + units * count > window.capacity * share:
+                wait = max(wait, window.wait(anyio.current_time(), units, share, count))
         return wait
 
     def spend(self, cost: Cost) -> None:
+        now = anyio.current_time() if self._windows else 0.0
         for name, units in cost.items():
             if window := self._windows.get(name):
-                window.add(_slot(anyio.current_time() + window.seconds, window.seconds), units)
+                window.forget(now)
+                window.add(_slot(now + window.seconds, window.seconds), units)
 
     async def take(self, cost: Cost, share: float = READS) -> None:
         while wait := self.wait(cost, share):
