@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from tradeonce.actors.errors import JournalError, JournalInUse
+from tradeonce.actors.identity import Identity
 from tradeonce.actors.records import Alert, Asked, Entry
 from tradeonce.actors.risk import Halt
 from tradeonce.actors.store import Batch, Filter
@@ -53,9 +54,9 @@ class Copy(Struct):
     kept: str | None = None
 
 
-async def check(store: SqlStore) -> Checkup:
-    """Read the whole journal without changing it. A writer may be running."""
-    found = Checkup(str(store))
+async def check(store: SqlStore, account: str | None = None) -> Checkup:
+    """Read the whole journal without changing it. A writer may be running. `account` is the venue's name and ID."""
+    found, identity = Checkup(str(store)), None
     try:
         found.exists = await store.exists()
         if found.exists:
@@ -64,6 +65,11 @@ async def check(store: SqlStore) -> Checkup:
                 if moved := await store.moved_to():
                     found.problems.append(f"the journal {store} was migrated to {moved}")
                 found.intents, found.seq = await _read_through(store)
+                identity = (await store.recover()).facts.get("identity")
+        if account and identity is None:
+            await store.check_new(account)
+        elif account and identity and not msgspec.json.decode(identity, type=Identity).belongs_to(account):
+            found.problems.append(f"the journal {store} belongs to another broker account than these credentials")
         found.sync_seconds = await store.sync_seconds()
     except JournalError as error:
         if str(error) not in found.problems:

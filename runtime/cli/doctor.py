@@ -48,7 +48,8 @@ async def _examine(session: Session) -> AsyncIterator[Finding]:
     yield Finding(None, "config", "ok", f"{session.config or 'the defaults'}: {', '.join(config.accounts)}")
     for name, account in config.accounts.items():
         if session.account in (None, name):
-            for check, state, detail in (*await _broker(account), *await _journal(account)):
+            checks, whose = await _broker(account)
+            for check, state, detail in (*checks, *await _journal(account, whose)):
                 yield Finding(name, check, state, detail)
     session.retry_for = 0
     try:
@@ -62,23 +63,24 @@ async def _examine(session: Session) -> AsyncIterator[Finding]:
         yield Finding(one.name, "daemon", state, f"{one.state}: {one.reason}" if one.reason else one.state)
 
 
-async def _broker(account: "Account") -> list[tuple[str, str, str]]:
+async def _broker(account: "Account") -> tuple[list[tuple[str, str, str]], str | None]:
+    """The checks, and the broker account that the credentials open."""
     import anyio
 
     try:
         venue = account.make_venue()
         # The paper account is a file that belongs to the running daemon.
         if account.venue == "paper":
-            return [("credentials", "ok", "the paper broker needs none, and shares this clock")]
+            return [("credentials", "ok", "the paper broker needs none, and shares this clock")], None
         with anyio.fail_after(_BROKER_WAIT):
             async with venue.opened():
-                await venue.account()
+                whose = f"{venue.name} {await venue.account()}"
     except (TradeonceError, TimeoutError) as error:
-        return [("credentials", "failed", str(error) or f"the broker gave no answer in {_BROKER_WAIT:g} s")]
+        return [("credentials", "failed", str(error) or f"the broker gave no answer in {_BROKER_WAIT:g} s")], None
     return [
         ("credentials", "ok", f"{venue.name} accepts them, for {'LIVE' if venue.live else 'paper'} money"),
         _clock(venue),
-    ]
+    ], whose
 
 
 def _clock(venue: "Venue") -> tuple[str, str, str]:
@@ -94,10 +96,10 @@ def _clock(venue: "Venue") -> tuple[str, str, str]:
     return "clock", "failed" if abs(skew) > _SKEW_FAILURE else "warning", text
 
 
-async def _journal(account: "Account") -> list[tuple[str, str, str]]:
+async def _journal(account: "Account", whose: str | None) -> list[tuple[str, str, str]]:
     from tradeonce.adapters.stores import store_for, upkeep
 
-    found = await upkeep.check(store_for(account.journal, account=account.name))
+    found = await upkeep.check(store_for(account.journal, account.name, account.beside), whose)
     sound = f"is sound, with {found.intents:,} intents" if found.exists else "will be made at the first start"
     checks = [("journal", "failed", text) for text in found.problems] or [("journal", "ok", f"{found.journal} {sound}")]
     if (seconds := found.sync_seconds) is not None:

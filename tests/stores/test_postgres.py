@@ -12,6 +12,7 @@ from tests.stores.cluster import PASSWORD
 from tests.stores.helpers import opened, trade
 from tradeonce import JournalError, JournalInUse, Refused, Runtime
 from tradeonce.actors.store import Batch
+from tradeonce.actors.venue import Outcome, Result
 from tradeonce.adapters.paper import Paper
 from tradeonce.adapters.stores import JournalUnreachable, store_for, upkeep
 
@@ -194,6 +195,20 @@ async def test_an_earlier_leader_is_named_until_its_connection_has_gone(cluster,
             tasks.cancel_scope.cancel()
 
 
+async def test_a_leader_leaves_an_unknown_order_to_its_standby_without_waiting(cluster, name, url, monkeypatch):
+    class Silent(Paper):
+        async def submit(self, ticket, request):
+            return Outcome(Result.UNKNOWN)
+
+    monkeypatch.setattr("tradeonce.adapters.stores.postgres.store._GLANCE", 60)
+    store = store_for(url, name)
+    async with Runtime(store, Silent(), drain_timeout=60, investigation_window=50) as rt:
+        await rt.submit(buy("a", limit_price=90))
+        assert not await store.has_standby()
+        cluster.sql("INSERT INTO standbys VALUES ('another', 0, now(), now() + interval '1 hour')", name)
+    assert [(status.key, status.orders[0].unresolved) for status in rt.left_unknown] == [("a", False)]
+
+
 async def test_a_lease_that_is_nearly_over_is_waited_out(cluster, name, url):
     async with opened(url):
         cluster.sql("UPDATE writer SET expires = now() + interval '0.5 s'", name)
@@ -225,11 +240,12 @@ async def test_a_renamed_account_is_refused_an_empty_journal(cluster, name):
 
     url, old, new, venue = cluster.url(lease=120), f"{name}a", f"{name}b", Real(account=name)
     await trade(store_for(url, old), venue, "a")
+    assert f"journal={old}" in (await upkeep.check(store_for(url, new), f"real {name}")).problems[0]
     with pytest.raises(JournalError, match=f"put journal={old} in the URL"):
         await trade(store_for(url, new), venue, "a")
     await trade(store_for(f"{url}&journal={old}", new), venue, "a")
     assert len(venue.broker.orders) == 1
-    await trade(store_for(url, f"{name}c"), Real(account="another"))
+    await trade(store_for(url, f"{name}c"), Real(account=f"not {name}"))
     await trade(store_for(url, new, beside=[old]), venue)
     await trade(store_for(f"{url}&journal={name}d", new), venue)
 

@@ -21,6 +21,9 @@ from tradeonce.cli import app
 
 pytestmark = pytest.mark.anyio
 
+LAG = 0.05
+"""A runtime waits this long on a journal that was restored or moved."""
+
 
 @pytest.fixture
 def file(tmp_path):
@@ -75,7 +78,7 @@ async def test_a_missing_journal_is_not_made_by_reading_it(journal, file, place)
 
 
 async def test_a_restore_starts_halted_adopts_later_orders_and_keeps_the_old_journal(journal, file):
-    await trade(journal, paper := Paper(), "a")
+    await trade(journal, paper := Paper(lag=LAG), "a")
     await upkeep.backup(store_for(journal), file)
     await trade(journal, paper, "b")
     async with opened(journal):
@@ -105,12 +108,18 @@ async def test_only_the_first_start_after_a_restore_knows_that_it_may_be_behind(
     await upkeep.backup(store_for(journal), file)
     await upkeep.restore(store_for(file), store_for(journal))
     assert await behind()
-    await trade(journal, Paper(), "b")
+    await trade(journal, Paper(lag=LAG), "b")
     assert not await behind()
 
 
+async def test_a_check_names_a_journal_of_another_account(journal):
+    await trade(journal, Paper(account="mine"))
+    assert (await upkeep.check(store_for(journal), "paper mine")).problems == []
+    assert "another broker account" in (await upkeep.check(store_for(journal), "paper yours")).problems[0]
+
+
 async def test_a_corrupt_journal_is_reported_and_can_be_restored_over(place, file):
-    await trade(journal := place("sqlite"), paper := Paper(), "a")
+    await trade(journal := place("sqlite"), paper := Paper(lag=LAG), "a")
     await upkeep.backup(store_for(journal), file)
     Path(journal).write_bytes(wreck := Path(journal).read_bytes()[:5000])
     assert "corrupt" in (await upkeep.check(store_for(journal))).problems[0]
@@ -146,7 +155,7 @@ async def test_a_copy_that_differs_is_not_kept(journal, file, monkeypatch):
 
 async def test_migrating_there_and_back_keeps_every_key_and_retires_each_source(place, monkeypatch):
     monkeypatch.setattr(upkeep, "_PAGE", 2)
-    first, second, third, paper = place("sqlite"), place("postgresql"), place("sqlite"), Paper()
+    first, second, third, paper = place("sqlite"), place("postgresql"), place("sqlite"), Paper(lag=LAG)
     await trade(first, paper, "a", "É", "z")
     async with opened(first) as store:
         await store.commit(Batch(executions=[(text, "e", "A") for text in ("n", "n\0", "n\0a", "n\1", "n\2", "N")]))
@@ -164,7 +173,7 @@ async def test_migrating_there_and_back_keeps_every_key_and_retires_each_source(
 
 @pytest.mark.parametrize("databases", [("sqlite", "postgresql"), ("postgresql", "sqlite")])
 async def test_migrate_refuses_a_source_in_use_or_a_full_target_and_finishes_when_run_again(place, databases):
-    source, target, full, paper = place(databases[0]), place(databases[1]), place(databases[1]), Paper()
+    source, target, full, paper = place(databases[0]), place(databases[1]), place(databases[1]), Paper(lag=LAG)
     await trade(full, Paper(), "other")
     async with Runtime(source, paper) as rt:
         await settle(rt, buy("a", limit_price=90), timeout=60)

@@ -77,6 +77,8 @@ STAND_BY = f"""SET LOCAL synchronous_commit = off;
     INSERT INTO standbys VALUES (?, ?, {_NOW}, {_NOW})
     ON CONFLICT (daemon) DO UPDATE SET leads = excluded.leads, seen = excluded.seen"""
 
+WAITING = f"SELECT FROM standbys WHERE daemon != ? AND seen > {_NOW} - interval '1 s'"
+
 IDLER = f"""SELECT daemon FROM standbys WHERE daemon != ? AND leads <= ? AND seen > {_NOW} - interval '1 s'
     AND since < {_NOW} - make_interval(secs => ?)"""
 

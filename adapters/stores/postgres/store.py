@@ -123,17 +123,18 @@ class PostgresStore(SqlStore):
         """A name that follows the account's changes with it. Paper accounts all have one ID, so it tells nothing."""
         if self.address.chosen or account.startswith("paper "):
             return
-        for (name,) in await self.query(statements.JOURNALS):
-            if _NOT_A_JOURNAL.fullmatch(name) or name in self._beside:
-                continue
-            schema = replace(self.address, name=name).schema
-            found = await self.query(f"SELECT body FROM {schema}.facts WHERE name = 'identity'")
-            if found and msgspec.json.decode(found[0][0], type=Identity).belongs_to(account):
-                raise JournalError(
-                    f"the journal {self} is new, but this broker account already has one, so its keys would trade "
-                    f"again: put journal={name} in the URL to carry on with it, "
-                    f"or journal={self.address.name} to start afresh"
-                )
+        with closing(Link(self.address)) as link:
+            for (name,) in await link.run(statements.JOURNALS):
+                if _NOT_A_JOURNAL.fullmatch(name) or name in self._beside:
+                    continue
+                schema = replace(self.address, name=name).schema
+                found = await link.run(f"SELECT body FROM {schema}.facts WHERE name = 'identity'")
+                if found and msgspec.json.decode(found[0][0], type=Identity).belongs_to(account):
+                    raise JournalError(
+                        f"the journal {self} is new, but this broker account already has one, so its keys would "
+                        f"trade again: put journal={name} in the URL to carry on with it, "
+                        f"or journal={self.address.name} to start afresh"
+                    )
 
     async def _survey(self, link: Link) -> tuple[bool, list[str]]:
         """Whether the journal has been made, and what would make it unsafe. Nothing is written."""
@@ -161,6 +162,12 @@ class PostgresStore(SqlStore):
                 self.share.leading.discard(self.address.name)
             for link in links.values():
                 link.close()
+
+    async def has_standby(self) -> bool:
+        if self.share:
+            with suppress(JournalError):
+                return bool(await self._link("urgent").run(statements.WAITING, [self.share.daemon], _GLANCE))
+        return False
 
     def may_send(self) -> bool:
         return self._lease is not None and self._lease.left > 0
