@@ -17,7 +17,7 @@ from tradeonce import Overloaded
 from tradeonce.adapters.paper import Paper
 from tradeonce.adapters.simulator import Broker
 
-RATES = (1_000, 2_500, 5_000, 7_500, 10_000, 20_000, 40_000)
+RATES = (1_000, 2_500, 5_000, 7_500, 10_000, 15_000, 30_000)
 SECONDS = 2.5
 CANCELS_A_SECOND = 50
 # Each is a chance, and the seconds that the fault lasts.

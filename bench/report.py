@@ -120,9 +120,11 @@ def _plot(steps: list[dict], path: Path) -> None:
             axes.plot(*zip(*points, strict=True), style, color=colour, label=label)
     latency.set(yscale="log", ylabel="Due time to durable fill, ms")
     throughput.set(ylabel="Filled a second", ylim=0)
+    offered = sorted({step["offered"] for step in steps})
     for axes in (latency, throughput):
-        axes.set(xlabel="Offered a second", xlim=0)
-        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.set(xlabel="Offered, thousands a second", xscale="log")
+        axes.set_xticks(offered, [f"{rate / 1000:g}" for rate in offered])
+        axes.minorticks_off()
         axes.yaxis.set_major_formatter("{x:,g}")
         axes.grid(alpha=0.3)
         axes.legend()
