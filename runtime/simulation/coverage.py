@@ -92,7 +92,7 @@ def is_drawn(before: OrderState, after: OrderState) -> bool:
 
 def required() -> list[str]:
     moves = ((before, after) for before, afters in MOVES.items() for after in sorted(afters))
-    return [*RULES, *FORMS, *(f"{before} > {after}" for before, after in moves if is_drawn(before, after))]
+    return [*RULES, *FORMS, "rebuilt", *(f"{before} > {after}" for before, after in moves if is_drawn(before, after))]
 
 
 def unreached(reached: Counter[str]) -> list[str]:

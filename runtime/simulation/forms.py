@@ -84,7 +84,7 @@ class Forms:
         if not isinstance(parent.form, Basket | Flatten) and parent.filled != sum(map(truth.filled, counted)):
             return f"the broker filled {sum(map(truth.filled, counted))}"
         if isinstance(form, Bracket | Oco) and parent.code != "cancelling" and parent.state != "cancelled":
-            exposed = truth.filled(entry) if entry else form.quantity
+            exposed = truth.received(entry, form.symbol) if entry else form.quantity
             cut = any(child.code in _NOTHING_LEFT or child.reserved + child.filled < child.quantity for child in live)
             gone = any(child.code in _NOTHING_LEFT or child.state == "unknown" for child in children)
             if self._total(others) < exposed and not (alerted or cut or gone):

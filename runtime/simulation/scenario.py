@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from tradeonce.actors.limits import Budget, Limits
+from tradeonce.actors.line import BURST
 from tradeonce.adapters.simulator import Listing
 
 PRICE = 100
@@ -27,6 +28,7 @@ class Scenario(Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
     latency: float = 0.01
     commit_seconds: float = 0.002
     keep_finished: int = 0
+    burst: int = BURST
 
 
 def draw(seed: int, rng: Random) -> Scenario:
@@ -76,4 +78,5 @@ def draw(seed: int, rng: Random) -> Scenario:
         latency=rng.choice((0, 0.01, 0.15)),
         commit_seconds=rng.choice((0.001, 0.01, 0.06)),
         keep_finished=rng.choice((0, 0, 2, 2048)),
+        burst=2 if seed % 5 == 4 else BURST,
     )

@@ -207,6 +207,12 @@ class Truth:
     def filled(self, key: str) -> Decimal:
         return sum((order.filled for order in self.orders_of[key]), ZERO)
 
+    def received(self, key: str, symbol: str) -> Decimal:
+        """The fills less the fees that came with them, in whole lots."""
+        ours = (trade for trade in self._trades.values() if self.key_of.get(trade.order_id) == key)
+        net = self.filled(key) - sum(trade.fee for trade in ours if self.broker.fees == "execution")
+        return net - net % lot if (lot := self.broker.listing(symbol).lot) else net
+
     def could_trade(self, key: str) -> Decimal:
         resting = could_fill(self.orders_of[key])
         return resting + sum(map(self.on_its_way, self.sent_for[key]))

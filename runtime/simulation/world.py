@@ -13,7 +13,7 @@ from unittest.mock import patch
 import trio
 import trio.testing
 
-from tradeonce.actors import directory, intent_actor
+from tradeonce.actors import directory, intent_actor, line
 from tradeonce.actors.decide import decide
 from tradeonce.actors.errors import Refused
 from tradeonce.actors.mailroom import Signal
@@ -136,6 +136,7 @@ class World:
                 (scheduler, "_r", Random(self.scenario.seed)),
                 (directory, "KEEP_FINISHED", self.scenario.keep_finished),
                 (directory, "_FILTER_BITS", 256),
+                (line, "BURST", self.scenario.burst),
                 (intent_actor, "decide", self._decide),
                 (log, "handlers", [_Crashes(self.timeline)]),
                 (log, "propagate", False),
