@@ -162,14 +162,14 @@ class Directory:
         self._forwarded.append((key, message))
         self._work.wake()
 
-    async def deliver(self, news: Sequence[Fact]) -> None:
+    async def deliver(self, news: Sequence[Fact], streamed: bool = False) -> None:
         """Take in news that may be old, or about orders that are not in memory or not ours."""
         for start in range(0, len(news), _CHUNK):
             async with self._lock:
-                await self._load(news=news[start : start + _CHUNK])
+                await self._load(news=news[start : start + _CHUNK], streamed=streamed)
             await anyio.lowlevel.checkpoint()
 
-    async def _load(self, *, keys: Collection[str] = (), news: Sequence[Fact] = ()) -> None:
+    async def _load(self, *, keys: Collection[str] = (), news: Sequence[Fact] = (), streamed: bool = False) -> None:
         """Called with the lock held."""
         engine, store = self._engine, self._engine.store
         self._evict()
@@ -191,18 +191,18 @@ class Directory:
                     if self.at_hand(progress.intent.key) is None:
                         self.install(progress)
                 engine.external.install(external)
-            engine.mailroom.post(self._hand_over, news)
+            engine.mailroom.post(self._hand_over, news, streamed)
         finally:
             self._loading = False
 
-    def _hand_over(self, news: Sequence[Fact]) -> None:
+    def _hand_over(self, news: Sequence[Fact], streamed: bool) -> None:
         for one in news:
             if isinstance(one, Adjustment):
                 self._engine.external.adjust(one)
             elif actor := self.owner(one):
                 actor.receive(one)
             else:
-                self._engine.external.hear(one)
+                self._engine.external.hear(one, streamed=streamed)
 
     async def read_external(self, holding: str, since: float) -> None:
         """Bring into memory the external orders that R3 must see."""
@@ -218,7 +218,7 @@ class Directory:
             if not (self._backlog or self._forwarded):
                 await self._work.wait()
             backlog, forwarded, self._backlog, self._forwarded = self._backlog, self._forwarded, [], []
-            await self.deliver(backlog)
+            await self.deliver(backlog, streamed=True)
             for key, message in forwarded:
                 if actor := await self.get(key):
                     actor.tell(message)
