@@ -87,7 +87,7 @@ def basket_of(rows: list[Row], key: str, **given: str | None) -> Basket:
         labels[name] = next(iter(values), None)
     intents = tuple(row.leg for row in rows if isinstance(row.leg, Intent))
     targets = tuple(row.leg for row in rows if isinstance(row.leg, Target))
-    return Basket(key=key, intents=intents, targets=targets, deadline=given.get("deadline"), **labels)  # type: ignore[arg-type]
+    return Basket(key=key, intents=intents, targets=targets, deadline=given.get("deadline"), **labels)
 
 
 class _Table:
