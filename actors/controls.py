@@ -110,15 +110,16 @@ async def resolve(
         raise Refused(f"{key!r} stays unknown, because it could still be sent by {former}")
     if filled is not None and (outcome is NOT_PLACED or filled < order.filled):
         raise InvalidInput(f"filled {filled} does not fit an order that is {outcome} with {order.filled} booked")
+    filled = filled or (order.quantity if outcome is FILLED else None)
+    if filled is not None and filled > order.filled and price is None and order.limit_price is None:
+        raise InvalidInput(f"{key!r} has no limit price to value its fill at, so give the average price as price")
     if not (result := await engine.reconciler.reconcile()).read:
         raise VenueError(f"{key!r} stays unknown, because the broker's book could not be read: {result.reason}")
     if actor.progress.orders[index].state is UNKNOWN:
         answer = await engine.gateway.look_up(actor, m.SendQuery(index, order_ref(actor.progress.intent.symbol, order)))
         if answer.failure is not None:
             raise VenueError(f"{key!r} stays unknown, because it could not be looked up: {answer.failure}")
-        actor.tell(
-            m.Resolve(index, outcome, by, reason, filled or (order.quantity if outcome is FILLED else None), price)
-        )
+        actor.tell(m.Resolve(index, outcome, by, reason, filled, price))
     return await engine.desk.status(actor)
 
 

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from tests.rig import Rig, buy, crash, sell, settle
-from tradeonce import Refused, VenueError
+from tradeonce import InvalidInput, Refused, VenueError
 from tradeonce.actors import directory
 from tradeonce.adapters.paper import Paper
 
@@ -153,6 +153,18 @@ async def test_u4_an_operator_resolves_after_a_fresh_lookup(autojump_clock):
         await rt.requeue("a")
         assert (await rt.wait("a", timeout=1)).state == "filled"
     assert len(rig.broker.orders) == 1
+
+
+@pytest.mark.parametrize(("outcome", "filled"), [("filled", None), ("cancelled", 4)])
+async def test_u4_a_fill_is_not_resolved_without_a_price(autojump_clock, outcome, filled):
+    rig = Rig()
+    async with rig.running() as rt:
+        await lose(rig, rt)
+        with pytest.raises(InvalidInput, match="price"):
+            await rt.resolve("a", outcome, filled=filled)
+        assert (await rt.status("a")).reserved == 10
+        assert (await rt.resolve("a", outcome, filled=filled, price=101)).average_price == 101
+        assert (await rt.book()).holdings["AAA"].average_price == 101
 
 
 async def test_u4_the_fresh_lookup_outranks_the_operator(autojump_clock):
