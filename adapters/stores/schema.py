@@ -41,9 +41,13 @@ TABLES = {
     "records": Table({"seq": int, "at": float, "intent": int, "key": str, "body": str}),
 }
 
+UNFILLED = "live = 0 AND state != 'filled'"
+"""The intents that a person looks for by state. Their index costs an order that fills nothing."""
+
 _INDEXES = (
     "CREATE UNIQUE INDEX intents_by_key ON intents (key)",
     "CREATE INDEX live_intents ON intents (number) WHERE live = 1",
+    f"CREATE INDEX unfilled_intents ON intents (number, state) WHERE {UNFILLED}",
     "CREATE INDEX live_external ON external (broker_id) WHERE live = 1",
     "CREATE INDEX external_by_time ON external (at)",
     "CREATE INDEX records_by_intent ON records (intent)",

@@ -16,7 +16,7 @@ from tradeonce.actors.records import Attempt, Entry, Record, Reply
 from tradeonce.actors.states import LIVE_INTENTS
 from tradeonce.actors.store import Batch, ExecutionKey, ExternalOrder, Filter, Recovery, Store
 from tradeonce.adapters.stores.nul import hide_nul
-from tradeonce.adapters.stores.schema import FORMAT
+from tradeonce.adapters.stores.schema import FORMAT, UNFILLED
 
 Row = Sequence[Any]
 Tables = Mapping[str, Sequence[Row]]
@@ -209,8 +209,7 @@ class SqlStore(Store):
             ("lower(key || ' ' || symbol || ' ' || strategy) LIKE lower(?) ESCAPE '!'", _containing(where.search)),
         ]
         tests = [(test, value) for test, value in tests if value is not None]
-        live = "live = 1" if where.states and LIVE_INTENTS.issuperset(where.states) else "1 = 1"
-        sql = f"SELECT body FROM intents WHERE {' AND '.join([live, *(test for test, _ in tests)])}"
+        sql = f"SELECT body FROM intents WHERE {' AND '.join([_indexed(where.states), *(test for test, _ in tests)])}"
         found = await self.query(f"{sql} ORDER BY number DESC LIMIT ?", [*(value for _, value in tests), where.limit])
         return _bodies(_PROGRESS, found)
 
@@ -224,6 +223,13 @@ class SqlStore(Store):
 
     async def entries(self, after: int, limit: int) -> list[Entry]:
         return _entries(await self.query(f"{_ENTRY} WHERE seq > ? ORDER BY seq LIMIT ?", [after, limit]))
+
+
+def _indexed(states: Collection[str]) -> str:
+    """A test that these states imply, in the words of the partial index that serves it."""
+    if states and LIVE_INTENTS.issuperset(states):
+        return "live = 1"
+    return UNFILLED if states and LIVE_INTENTS.isdisjoint(states) and "filled" not in states else "1 = 1"
 
 
 def _without_body(record: Record) -> Record:

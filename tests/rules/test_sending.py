@@ -376,6 +376,12 @@ async def test_intents_are_filtered_and_paged_newest_first(autojump_clock):
         assert await keys(state="working") == ["k6", "k4", "k2", "k0"]
         assert await keys(state=["filled"], strategy="s") == ["k1"]
         assert await keys(symbol="BBB") == await keys(search="%") == ["50%"]
+        for key in ("k0", "k4"):
+            await rt.cancel(key)
+            await rt.wait(key)
+        assert await keys(state=["cancelled", "rejected"]) == ["k4", "k0"]
+        assert await keys(state=["cancelled", "working"]) == ["k6", "k4", "k2", "k0"]
+        assert await keys(state=["cancelled", "filled"], before=3) == ["k1", "k0"]
 
 
 async def test_the_hosts_decimal_context_rounds_nothing(autojump_clock):
