@@ -86,12 +86,13 @@ class Parents:
         # The journal files every row under an intent. A parent's holds only its key, symbol and labels.
         symbol = getattr(form, "symbol", None) or "*"
         heading = Intent(key=key, symbol=symbol, side=BUY, quantity=1, strategy=form.strategy, run=form.run)
-        number, cancelled = engine.directory.last_number + 1, bool(above and above.actor.progress.cancelled)
+        number = engine.directory.last_number + 1
         blank = Progress(number, heading, holding, now, now, IntentState.PENDING, owner=owner, plan=plan)
-        actor = IntentActor(engine, blank)
-        actor.commit(
-            replace(blank, code="sending", parent=above and above.key, cancelled=cancelled), [Planned(form, owner)]
-        )
+        actor, first = IntentActor(engine, blank), replace(blank, code="sending", parent=above and above.key)
+        if above and above.actor.progress.cancelled:
+            # Its basket was woken and cancelled at once. Without a verdict it would never end.
+            first = replace(first, cancelled=True, verdict=above.actor.progress.verdict)
+        actor.commit(first, [Planned(form, owner)])
         engine.directory.admitted(number, key)
         parent = self._begin(actor, is_new=True)
         if isinstance(form, Flatten):
