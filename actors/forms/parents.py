@@ -200,6 +200,8 @@ class Parents:
                 if not parent.actor.progress.cancelled:
                     ending = await self._carry_out(parent)
             engine.mailroom.post(parent.cancel, parent.live if ending is None else [], "its parent was cancelled")
+            # It watches no price now, however long a child in doubt keeps it live.
+            engine.mailroom.post(engine.alerts.clear, "no_price", parent.key, f"{parent.key!r} is ending")
             await parent.settled()
             engine.mailroom.post(self._finish, parent, ending)
         except Restarting:
@@ -245,7 +247,7 @@ class Parents:
         del self.live[parent.key]
         for kin in self._kin(parent):
             kin.remove(parent)
-        for code in ("no_price", "actor_failed", "unprotected"):
+        for code in ("actor_failed", "unprotected"):
             self._engine.alerts.clear(code, parent.key, f"{parent.key!r} has ended")
         parent.changed.wake()
 
