@@ -239,7 +239,7 @@ class Admission:
             risk, priced_as = self._engine.risk, self._engine.market.priced_as
             held = (priced_as(name) for name, one in risk.account.items() if one.worst(BUY) or one.worst(SELL))
             return (instrument.symbol, *held)
-        if terms.side == BUY and terms.limit_price is not None and not rules.needs_last_price:
+        if terms.side == BUY and terms.limit_price and not (terms.oco_stop_price or rules.needs_last_price):
             return ()
         budgeted = caller is not None and (counts_notional(caller.budget) or counts_notional(caller.run_budget))
         return (instrument.symbol,) if rules.needs_last_price or rules.needs_notional or budgeted else ()

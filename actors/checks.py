@@ -34,11 +34,13 @@ class Proposal(Struct, gc=False):
     @property
     def price(self) -> Decimal | None:
         intent = self.intent
-        if intent.limit_price is not None and intent.side == BUY:
+        if intent.limit_price is not None and intent.side == BUY and intent.oco_stop_price is None:
             return intent.limit_price
         # A sale may fill above its limit, and a stop at whatever the market then is.
         last = self.last_price(self.instrument.symbol)
-        return last and max(intent.limit_price or ZERO, intent.stop_price or ZERO, last)
+        if last and intent.side == BUY:
+            last += intent.trail_amount or last * (intent.trail_percent or ZERO) / 100
+        return last and max(intent.limit_price or ZERO, intent.stop_price or intent.oco_stop_price or ZERO, last)
 
     @property
     def budgeted(self) -> bool:
@@ -105,7 +107,7 @@ def charge(risk: Risk, new: Proposal) -> None:
 
 
 def _look_alike(risk: Risk, new: Proposal) -> Verdict | None:
-    """U5, and its exception for exits in X4."""
+    """U5, and its exception in X4 for the exits of all but agents."""
     intent, exposure = new.intent, risk.account.get(new.instrument.holding)
     if exposure is None or new.held:
         return None
@@ -118,7 +120,7 @@ def _look_alike(risk: Risk, new: Proposal) -> Verdict | None:
             break
         doubts.append(doubt)
     for doubt in doubts:
-        if doubt.key != intent.key and (not intent.reduce_only or doubt.quantity == new.quantity):
+        if doubt.key != intent.key and (new.budgeted or doubt.quantity == new.quantity):
             reason = (
                 f"the outcome of {doubt.key!r}, to {intent.side} {doubt.quantity} {intent.symbol}, is not known yet"
             )
@@ -150,7 +152,7 @@ def _order_limits(new: Proposal, scope: Scope) -> Verdict | None:
     if limits.price_band is not None and not intent.is_market:
         if (last := new.last_price(new.instrument.symbol)) is None:
             return _no_price("price_band", intent.symbol)
-        for price in (intent.limit_price, intent.stop_price):
+        for price in (intent.limit_price, intent.stop_price, intent.oco_stop_price):
             if price is not None and abs(price - last) > last * limits.price_band:
                 return _over("price_band", scope, f"{price} is {abs(price / last - 1):.4f} from the last price, {last}")
     return None
