@@ -6,6 +6,9 @@ import trio
 from msgspec.structs import replace
 
 from tests.rig import buy, sell
+from tradeonce.actors.forms import basket
+from tradeonce.actors.forms.terms import Flatten, Oco
+from tradeonce.actors.messages import Cancel
 from tradeonce.actors.venue import Report
 from tradeonce.adapters.paper import Paper
 from tradeonce.adapters.simulator import Listing
@@ -153,3 +156,67 @@ def test_an_order_replaced_by_hand_before_it_was_matched_keeps_its_intent_live()
         assert (await client.wait("a", 30)).state == "working"
 
     play(steps, lag=2)
+
+
+def test_a_fill_of_our_order_replaced_twice_by_hand_satisfies_no_other_intent():
+    async def steps(world, client):
+        broker = world.broker
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(0.1)
+        broker.reject_next()
+        await client.submit(buy("b", limit_price=91))
+        await trio.sleep(0.1)
+        broker.faults.lag(orders=5)
+        broker.faults.rate(1, "event_lost")
+        last = broker.replace(broker.replace(broker.orders[0], 10), 10)
+        await trio.sleep(0.1)
+        broker.faults.calm()
+        broker.faults.lag(orders=5)
+        broker.fill(last)
+        assert (await client.requeue("b")).code == "twin"
+
+    play(steps, lag=5)
+
+
+def test_an_unknown_orders_event_without_its_id_satisfies_no_other_intent():
+    async def steps(world, client):
+        world.broker.reject_next()
+        await client.submit(buy("b", limit_price=91))
+        await trio.sleep(1)
+        world.broker.faults.next("reply_lost")
+        world.broker.faults.rate(1, "event_anonymous")
+        world.broker.faults.lag(orders=5, executions=5)
+        await client.submit(buy("a"))
+        await trio.sleep(0.2)
+        assert (await client.requeue("b")).code == "twin"
+
+    play(steps, lag=5)
+
+
+def test_a_leg_that_begins_just_as_its_flatten_is_cancelled_ends(monkeypatch):
+    async def cancel_on_waking(engine, _):
+        engine.mailroom.call(engine.directory.live["f"].receive, Cancel("operator"))
+
+    async def steps(world, client):
+        await client.submit_form(Flatten(key="f", symbol="AAA"))
+        assert (await client.wait("f", 30)).state == "cancelled"
+
+    monkeypatch.setattr(basket, "await_book", cancel_on_waking)
+    assert play(steps, opening={"AAA": 10}).orders == []
+
+
+def test_a_cancelled_pair_that_waits_for_an_unknown_exit_no_longer_asks_for_a_price():
+    async def steps(world, client):
+        def alerts():
+            return world.process.engine.alerts.active
+
+        world.broker.faults.next("request_lost")
+        world.broker.faults.rate(1, "error_before", "prices")
+        await client.submit_form(Oco(key="p", symbol="AAA", side="sell", quantity=10, take_profit=105, stop_loss=95))
+        await trio.sleep(15)
+        assert "no_price:p" in alerts()
+        assert not (await client.cancel("p")).final
+        await trio.sleep(1)
+        assert "no_price:p" not in alerts()
+
+    play(steps, opening={"AAA": 10})
