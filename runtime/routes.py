@@ -259,9 +259,9 @@ def _segment(text: str) -> str:
 # A key is always last in its path, so it survives a proxy that decodes its slashes.
 _ROUTES = (
     Route("submit", "PUT", "/intents/{key}", Decision, Status, "trader", "Record a decision; safe to repeat", True),
-    Route("preview", "POST", "/preview/{key}", Decision, Preview, "trader", "What submit would send", True),
+    Route("preview", "POST", "/preview/{key}", Decision, Preview, "trader", "What submit would send"),
     Route("flatten", "PUT", "/flatten/{key}", AnySymbol, Status, "trader", "Hold nothing, in one symbol or all"),
-    Route("children", "GET", "/children/{key}", Arguments, list[Status], "reader", "A form's intents so far", True),
+    Route("children", "GET", "/children/{key}", Arguments, list[Status], "reader", "A form's intents so far"),
     Route("status", "GET", "/intents/{key}", Wait, Status, "reader", "Where an intent stands, or wait for it", True),
     Route("cancel", "DELETE", "/intents/{key}", Why, Status, "trader", "Cancel an intent", True),
     Route("replace", "PATCH", "/intents/{key}", Replace, Status, "trader", "Give a live intent new terms"),

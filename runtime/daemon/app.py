@@ -48,7 +48,7 @@ log = logging.getLogger("tradeonce")
 
 _JSON, _PROBLEM = "application/json", "application/problem+json"
 _PATH = re.compile(r"/v1/accounts/([^/]+)/[^/]+(?:/(.+))?")
-_SUBMIT = re.compile(r"/v1/accounts/[^/]+/intents/.")
+_INTENT = re.compile(r"/v1/accounts/[^/]+/intents/.")
 _ALWAYS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 _WITH_STATUS = {401: [(b"www-authenticate", b"Bearer")], 429: [(b"retry-after", b"1")], 503: [(b"retry-after", b"1")]}
 _encode = msgspec.json.Encoder().encode
@@ -111,13 +111,13 @@ def make_app(site: Site) -> ASGIApp:
         exception_handlers={HTTPException: _unrouted},
     )
 
-    submit = _responder(site, partial(_call, ROUTES["submit"]))
+    direct = {ROUTES[name].method: _responder(site, partial(_call, ROUTES[name])) for name in ("submit", "status")}
 
     async def app(scope: Any, receive: Any, send: Any) -> None:
         # Routed undecoded, so that a key's slashes and dots are not taken for the path's own.
         scope["path"] = scope["raw_path"].decode("latin-1")
-        # The router would be a fifth of an order's whole cost.
-        await (submit if scope["method"] == "PUT" and _SUBMIT.match(scope["path"]) else router)(scope, receive, send)
+        # The router would be a fifth of the cost of each of an order's two requests.
+        await (direct.get(scope["method"], router) if _INTENT.match(scope["path"]) else router)(scope, receive, send)
 
     return app
 

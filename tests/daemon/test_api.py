@@ -28,7 +28,7 @@ TRADER = READER | {"submit", "preview", "flatten", "cancel", "cancel_all", "repl
 ALLOWED = {
     None: set(),
     "wrong": set(),
-    "agent": READS | {"submit", "preview", "cancel"},
+    "agent": READS - {"children"} | {"submit", "cancel"},
     "reader": READER,
     "trader": TRADER,
     "operator": TRADER | {"halt", "resume", "reconcile", "resolve", "accept_position", "dismiss"},
