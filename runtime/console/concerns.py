@@ -29,6 +29,7 @@ _TITLES = {
     "second_order": "The broker has a second order",
     "overfill": "An order was overfilled",
     "turned_up": "A written-off order turned up",
+    "late_fill": "A late fill has no exit",
     "exit_failed": "An exit failed",
     "person_needed": "The broker needs a person",
     "breaker": "The broker is not answering",

@@ -19,6 +19,7 @@ from tradeonce.console import blotter
 from tradeonce.console.concerns import Concern, concerns
 from tradeonce.console.series import SPANS, Chart
 from tradeonce.console.usage import Usage, usages
+from tradeonce.daemon import inside
 from tradeonce.daemon.reading import read_arguments, read_query
 from tradeonce.embedded import Runtime
 from tradeonce.explain import Step, describe, step
@@ -99,7 +100,7 @@ async def read(view: str | None, query: bytes, token: Token, account: Served, ac
             return _overview(token, account, accounts, arguments(Span).span)
         case "blotter":
             runtime = account.runtime()
-            return await blotter.page(runtime, runtime._wiring.store, arguments(blotter.Query))
+            return await blotter.page(runtime, inside.store(runtime), arguments(blotter.Query))
         case _:
             return await _detail(account.runtime(), label("key", arguments(Key).key))
 
