@@ -125,6 +125,8 @@ class Config(Struct, frozen=True):
     accounts: dict[str, Account]
     tokens: list[Token]
     alerting: Alerting
+    default_token: bool
+    """It names no tokens, so the operator's is the one in the data folder."""
 
 
 def load(path: str | os.PathLike[str] | None, listen: str | None = None) -> Config:
@@ -173,7 +175,7 @@ def _config(document: dict[str, Any], folder: Path, listen: str | None, origin: 
             if twin := next((other for other in tokens if other.digest == token.digest), None):
                 raise InvalidInput(f"secret is also that of {twin.name}; give each token its own")
             tokens.append(token)
-    return Config(address, accounts, tokens, Alerting(alerts.page_after, webhooks))
+    return Config(address, accounts, tokens, Alerting(alerts.page_after, webhooks), not file.tokens)
 
 
 def _account(name: str, given: dict[str, Any], folder: Path, origin: str, beside: tuple[str, ...]) -> Account:

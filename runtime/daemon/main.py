@@ -12,6 +12,7 @@ from tradeonce.actors.errors import InvalidInput, JournalError
 from tradeonce.daemon.app import Site, make_app
 from tradeonce.daemon.config import Config, SecretMissing, load
 from tradeonce.daemon.host import Host
+from tradeonce.daemon.places import token_file
 from tradeonce.daemon.server import Server
 
 log = logging.getLogger("tradeonce")
@@ -27,6 +28,8 @@ class Daemon:
         self._config = self._read()
         self._site = Site(self._config.tokens, {})
         self._server = Server(make_app(self._site), self._config.listen)
+        if self._config.default_token:
+            log.info("the operator's token, which the console asks for, is in %s", token_file())
 
     def _read(self) -> Config:
         """An account that lacks its secret waits for it, unless it is running now or no account could."""

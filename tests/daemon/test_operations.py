@@ -28,6 +28,7 @@ def test_with_no_config_it_serves_paper_and_makes_a_private_token(tmp_path):
     with Daemon(tmp_path, None, f"unix:{tmp_path}/s") as daemon:
         (file,) = tmp_path.rglob("operator.token")
         assert stat.S_IMODE(file.stat().st_mode) == 0o600
+        assert str(file) in daemon.log
         headers = {"authorization": f"Bearer {file.read_text().strip()}"}
         with httpx.Client(transport=httpx.HTTPTransport(uds=f"{tmp_path}/s"), headers=headers) as http:
             assert http.put("http://localhost/v1/accounts/paper/intents/k", json=FILLING).status_code == 201

@@ -65,6 +65,7 @@ function signIn(app) {
       h("button.primary", "Open the console"),
     ),
     h("p.quiet", "An operator's token can act; a reader's can look. It is kept until this tab closes."),
+    h("p.quiet", "A daemon whose config has no tokens makes one, and its log names the file."),
   );
 }
 
