@@ -207,6 +207,10 @@ class Venue(ABC):
         """Every name under which a limit on the holding may have been set."""
         return self.symbols(holding)
 
+    def in_main_currency(self, instrument: Instrument) -> bool:
+        """Whether its prices are in the account's main currency. An agent's budget can measure no others."""
+        return True
+
     def forgets_at(self, sent_at: float) -> float:
         """The earliest time at which an order sent then may have left the venue's book."""
         return math.inf

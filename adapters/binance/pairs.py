@@ -17,7 +17,8 @@ from tradeonce.adapters.binance.rules import Rules
 MOST_SYMBOLS = 40
 RULES_AGE = 600.0
 
-_USUAL_QUOTES = ("USDT", "USDC", "FDUSD", "TUSD", "USD", "BTC", "ETH", "BNB", "EUR", "TRY", "BRL", "JPY")
+_DOLLARS = ("USDT", "USDC", "FDUSD", "TUSD", "USD")
+_USUAL_QUOTES = (*_DOLLARS, "BTC", "ETH", "BNB", "EUR", "TRY", "BRL", "JPY")
 
 
 class Pairs:
@@ -39,6 +40,11 @@ class Pairs:
         # A restart while Binance is unreachable must not show the symbols as flat.
         spellings = [holding + quote for quote in _USUAL_QUOTES]
         return [symbol for symbol in self.configured if symbol in spellings] or (holding,)
+
+    def in_main_currency(self, symbol: str) -> bool:
+        """That is dollars of any kind if a symbol is quoted in them, and otherwise the first symbol's quote."""
+        quotes = [self.rules[one].pair.quote for one in self.configured]
+        return self.rules[symbol].pair.quote in (_DOLLARS if set(quotes) & set(_DOLLARS) else quotes[:1])
 
     async def load(self, *, fresh: bool = False) -> None:
         if self.followed and not (fresh and time.monotonic() - self._read_at > RULES_AGE):

@@ -79,6 +79,9 @@ class Binance(Venue):
     def symbols(self, holding: str) -> Sequence[str]:
         return self._pairs.symbols(holding)
 
+    def in_main_currency(self, instrument: Instrument) -> bool:
+        return self._pairs.in_main_currency(instrument.symbol)
+
     def forgets_at(self, sent_at: float) -> float:
         return sent_at + MEMORY
 

@@ -34,8 +34,10 @@ async def issue(call: Call, tickets: Tickets, fields: dict[str, Any]) -> Issued:
 
     async def vetted(intent: Intent) -> Ticket:
         venue = inside.venue(runtime)
-        holding = (await runtime.instrument(venue.listing(intent))).holding
-        names = frozenset(map(str.upper, (holding, *venue.spellings(holding))))
+        instrument = await runtime.instrument(venue.listing(intent))
+        if not venue.in_main_currency(instrument):
+            raise Forbidden(f"{intent.symbol} is not priced in the currency of this token's budget")
+        names = frozenset(map(str.upper, (instrument.holding, *venue.spellings(instrument.holding))))
         expires_at = inside.now(runtime) + LIFETIME
         ticket = Ticket(token.name, replace(intent, key=key), names, expires_at, in_addition_to, run_budget)
         await tickets.refuse_second(ticket)

@@ -51,6 +51,17 @@ def test_another_spelling_is_the_same_instrument(tmp_path):
         assert sent(kite, "NSE:INFY") == [("buy", 10)]
 
 
+def test_a_pair_in_another_currency_cannot_slip_under_the_budget(tmp_path):
+    prices = {"ETHBTC": "0.05", "BTCUSDT": 100, "ETHUSDC": 100}
+    with serving(Broker(prices=prices), dialect="binance", key="k", secret="s") as binance:
+        account = f'[accounts.main]\nvenue = "binance"\nkey = "k"\nsecret = "s"\nurl = "{binance.url}"\n'
+        with Daemon(tmp_path, f"{account}symbols = {list(prices)}\n{TOKENS}") as daemon:
+            until(daemon.ready)
+            assert issue(daemon, buy("ETHBTC", 1000))["code"] == "forbidden"
+            assert issue(daemon, {"form": "target", "symbol": "ETHBTC", "quantity": 1000})["code"] == "forbidden"
+            assert [issue(daemon, buy(symbol))["outcome"] for symbol in ("BTCUSDT", "ETHUSDC")] == ["issued"] * 2
+
+
 def test_a_denied_or_rejected_order_does_not_block_its_correction(daemon, broker):
     key = issue(daemon, buy("SC"))["key"]
     daemon.call("POST", "/halt")
