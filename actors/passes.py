@@ -41,6 +41,7 @@ class Passes:
         self._engine = engine
         self._unscanned_since = last_written_at
         self._suspects: dict[str, Suspect] = {}
+        self._equal_since: dict[str, tuple[float, Decimal]] = {}
         self._missing: dict[str, float] = {}
         self._absent: set[str] = set()
         self.cursor = engine.journal.facts("cursor", str).get("")
@@ -216,7 +217,7 @@ class Passes:
                 self._suspects[holding] = suspect
             if finding is Finding.EQUAL:
                 equal.add(holding)
-                self._agree(holding, positions.get(holding))
+                self._agree(holding, positions.get(holding), self._fee_free(holding, began))
             elif finding is not Finding.TOO_EARLY:
                 self._differ(holding, finding, theirs)
             elif suspect is not None:
@@ -225,15 +226,25 @@ class Passes:
         self.as_of = engine.now()
         engine.risk.forget_old_days(self.as_of)
 
-    def _agree(self, holding: str, held: Held | None) -> None:
+    def _fee_free(self, holding: str, now: float) -> Decimal:
+        """The purchases whose fee an equal figure must include. A late one can be equal by chance, after a round trip."""
+        bought = self._engine.risk.exposure(holding).position.bought_since_equal
+        if bought:
+            since, bought = self._equal_since.setdefault(holding, (anyio.current_time(), bought))
+            if now - since < self._engine.venue.lag:
+                return ZERO
+            del self._equal_since[holding]
+        return bought
+
+    def _agree(self, holding: str, held: Held | None, fee_free: Decimal) -> None:
         risk, alerts = self._engine.risk, self._engine.alerts
         exposure = risk.exposure(holding)
         position = exposure.position
         priced = position.cost is None and held is not None and held.average_price is not None
         if held is not None and held.average_price is not None and priced:
             position.cost = held.quantity * held.average_price
-        if position.broken_by is not None or position.bought_since_equal or position.maybe_in_opening or priced:
-            position.broken_by, position.bought_since_equal = None, ZERO
+        if position.broken_by is not None or fee_free or position.maybe_in_opening or priced:
+            position.broken_by, position.bought_since_equal = None, position.bought_since_equal - fee_free
             if self._engine.now() > self._engine.policy.identity.opened_at + self._engine.venue.lag + 2:
                 position.maybe_in_opening = ZERO
             risk.save(exposure)
@@ -279,7 +290,8 @@ class Passes:
         if gap := self.theirs.get(holding, ZERO) - risk.exposure(holding).position.quantity:
             risk.adjust(holding, gap, cause)
         self._suspects.pop(holding, None)
-        self._agree(holding, None)
+        self._equal_since.pop(holding, None)
+        self._agree(holding, None, risk.exposure(holding).position.bought_since_equal)
         self._engine.reconciler.forget_look()
 
     def _presume(self, absent: Sequence[tuple[IntentActor, int]], equal: set[str]) -> None:

@@ -220,3 +220,16 @@ def test_a_cancelled_pair_that_waits_for_an_unknown_exit_no_longer_asks_for_a_pr
         assert "no_price:p" not in alerts()
 
     play(steps, opening={"AAA": 10})
+
+
+def test_a_silent_fee_is_no_break_after_a_late_position_was_equal_by_chance():
+    async def steps(world, client):
+        world.broker.faults.lag(positions=3)
+        await client.submit(buy("a"))
+        await trio.sleep(0.5)
+        world.broker.trade("AAA", "sell", 10)
+        await client.call("reconcile", None, lambda rt: rt.reconcile())
+
+    listings = {"AAA": Listing(fee_rate=Decimal("0.001"))}
+    book = play(steps, lag=5, opening={"AAA": 5}, broker={"fees": "silent", "listings": listings})
+    assert book.account.quantity("AAA") == Decimal("4.99")
