@@ -227,7 +227,7 @@ class Passes:
         engine.risk.forget_old_days(self.as_of)
 
     def _fee_free(self, holding: str, now: float) -> Decimal:
-        """The purchases whose fee an equal figure must include. A late one can be equal by chance, after a round trip."""
+        """The purchases whose fee an equal figure must include. A late one can be equal after a round trip."""
         bought = self._engine.risk.exposure(holding).position.bought_since_equal
         if bought:
             since, bought = self._equal_since.setdefault(holding, (anyio.current_time(), bought))
