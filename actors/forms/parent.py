@@ -49,7 +49,7 @@ def never_left(child: Progress) -> bool:
 
 
 class Parent:
-    def __init__(self, engine: Engine, actor: IntentActor) -> None:
+    def __init__(self, engine: Engine, actor: IntentActor, is_new: bool) -> None:
         self.engine = engine
         self.actor = actor
         self.key = actor.progress.intent.key
@@ -58,7 +58,8 @@ class Parent:
         self.scope = anyio.CancelScope()
         self.busy = True
         """Whether it has something to do now, which a drain waits for."""
-        self._summary_due = False
+        self._summary_due = not is_new
+        """After a restart the first summary follows `load`, since an earlier one would leave children out."""
 
     @property
     def plan(self) -> Plan:
@@ -79,6 +80,7 @@ class Parent:
         stored = {child.intent.key: child for child in (await self.engine.store.find(keys=keys))[0]}
         heard = self.children
         self.children = {key: child for key in keys if (child := heard.get(key) or stored.get(key))}
+        self.engine.mailroom.post(self.summarise)
 
     def hear(self, child: Progress) -> None:
         self.children[child.intent.key] = child

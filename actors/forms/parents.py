@@ -118,7 +118,7 @@ class Parents:
             parent.hear(child)
 
     def _begin(self, actor: IntentActor, is_new: bool) -> Parent:
-        parent = self.live[actor.progress.intent.key] = Parent(self._engine, actor)
+        parent = self.live[actor.progress.intent.key] = Parent(self._engine, actor, is_new)
         for kin in self._kin(parent):
             kin.append(parent)
         self._engine.tasks.start_soon(self._run, parent, is_new)

@@ -233,3 +233,16 @@ def test_a_silent_fee_is_no_break_after_a_late_position_was_equal_by_chance():
     listings = {"AAA": Listing(fee_rate=Decimal("0.001"))}
     book = play(steps, lag=5, opening={"AAA": 5}, broker={"fees": "silent", "listings": listings})
     assert book.account.quantity("AAA") == Decimal("4.99")
+
+
+def test_a_parent_catches_up_with_a_fill_that_was_committed_just_before_a_kill():
+    async def steps(world, client):
+        await client.submit_form(Oco(key="p", symbol="AAA", side="sell", quantity=10, stop_loss=95))
+        await trio.sleep(3)
+        kills = iter([True])
+        world.crash_when = lambda point: point == "after a commit" and next(kills, False)
+        world.broker.fill(world.broker.orders[0], 4)
+        await trio.sleep(10)
+        assert (await client.status("p")).filled == 4
+
+    play(steps, opening={"AAA": 10})
