@@ -124,15 +124,22 @@ def _join(step: Step, order: Order, cause: str, ours: bool = False) -> int:
 def _follow(step: Step, index: int, successor: str | None, cause: str) -> None:
     if successor is None:
         step.effects.append(Reconcile())
-    elif all(order.broker_id != successor for order in step.orders):
-        # Until the successor is read, the old order's rest is the best figure for what could trade.
-        old = step.orders[index]
-        rest = old.quantity - old.filled
-        quantity = rest if rest > 0 else old.quantity
+        return
+    # Until the successor is read, the old order's rest is the best figure for what could trade.
+    old = step.orders[index]
+    rest = old.quantity - old.filled
+    quantity = rest if rest > 0 else old.quantity
+    place = next((place for place, order in enumerate(step.orders) if order.broker_id == successor), None)
+    if place is None:
         blank = Order(
             None, ACKNOWLEDGED, quantity, step.now, old.limit_price, old.stop_price, None, old.name, successor
         )
         _join(step, blank, cause)
+    elif (seen := step.orders[place]).terms_at is None and seen.ended is None and seen.quantity < quantity:
+        # Only its executions have been heard, which made it look complete.
+        state = PARTIALLY_FILLED if seen.filled else ACKNOWLEDGED
+        step.put(place, replace(seen, state=state, quantity=quantity), cause)
+        _react(step, place, seen)
 
 
 def _react(step: Step, index: int, before: Order) -> None:

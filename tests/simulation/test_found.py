@@ -246,3 +246,17 @@ def test_a_parent_catches_up_with_a_fill_that_was_committed_just_before_a_kill()
         assert (await client.status("p")).filled == 4
 
     play(steps, opening={"AAA": 10})
+
+
+def test_a_successor_known_only_by_one_execution_is_not_taken_for_complete():
+    async def steps(world, client):
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(1)
+        world.broker.faults.rate(1, "event_lost")
+        world.broker.faults.rate(1, "error_before", "orders")
+        world.broker.fill(world.broker.replace(world.broker.orders[0], 10), 1)
+        await client.call("reconcile", None, lambda rt: rt.reconcile())
+        await client.cancel("a")
+        assert (await client.wait("a", 30)).state == "cancelled"
+
+    assert play(steps).account.quantity("AAA") == 1
