@@ -59,6 +59,12 @@ class Process:
         supervisor = self.runtime._supervisor
         return supervisor.engine if supervisor else None
 
+    @property
+    def is_listening(self) -> bool:
+        """Actors that have crashed hear nothing, though their tasks run until they next wait."""
+        actors = self.runtime._supervisor._current if self.runtime._supervisor else None
+        return not (self.dead or self.fenced or (actors and actors.journal.closed))
+
     async def run(self) -> None:
         CURRENT.set(self)
         try:
@@ -227,7 +233,7 @@ class _Venue(Paper):
 
     def _tell(self, facts: Sequence[object], channel: str | None = None) -> None:
         world = self._world
-        if not (self._process.dead or self._process.fenced):
+        if self._process.is_listening:
             for fact in facts:
                 if channel and isinstance(fact, Report):
                     world.timeline.note(channel, fact.symbol, fact.broker_id[-3:], fact.state, "filled", fact.filled)
