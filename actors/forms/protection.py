@@ -33,7 +33,7 @@ _CLOSED_EVERY = 15.0
 _ALERT_AFTER = 5.0
 # A fee that the venue does not report cuts an exit before our book shows it.
 _CUT_SETTLES = 30.0
-# Binance allows five stops in a symbol.
+# A venue may allow as few as five stops in a symbol.
 _MOST_EXITS = 4
 _CUT = ("cut", "dust", "already_flat", "nothing_to_reduce", "position_may_open")
 
@@ -150,7 +150,7 @@ def _cancel_obstacles(parent: Parent, cover: Cover, taking: bool) -> None:
         parent.cancel([cover.entry], "an exit has been reached")
     refusals = sum(one.state is IntentState.REJECTED for one in cover.failures)
     if cover.entry and cover.bare and refusals > 1 and not cover.entry.intent.is_market:
-        # Alpaca refuses a plain stop, as a wash trade, for as long as the entry rests.
+        # A venue may refuse a plain stop, as a wash trade, for as long as the entry rests.
         parent.cancel([cover.entry], "what it has filled cannot be protected")
     now = parent.engine.now()
     parent.cancel([one for one in cover.live if _lacks_its_stop(one, now)], "the broker shows no linked stop")
@@ -247,8 +247,8 @@ def _just_missed(cover: Cover, now: float) -> bool:
 
 
 def _maybe_closed(cover: Cover) -> bool:
-    """A day order lapses at the close, after which Kite takes only after-market orders. It refuses those while it is
-    open, and has no clock to ask, so the two kinds are tried in turn."""
+    """A day order lapses at the close, after which a venue may take only after-market orders. It refuses those
+    while it is open, and has no clock to ask, so the two kinds are tried in turn."""
     last = cover.failures[-1] if cover.failures else None
     if last is None or (last.state is IntentState.CANCELLED and not _had_worked(last)):
         return False
