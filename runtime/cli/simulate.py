@@ -46,7 +46,8 @@ def simulate(
         print(f"never reached: {', '.join(missed)}")
     print(
         f"{seeds:,} seeds from {start}, {reached['S1']:,} orders sent, {failed} violations, "
-        f"{len(required()) - len(missed)} of {len(required())} rules and moves reached, {time.monotonic() - began:.1f} s"
+        f"{len(required()) - len(missed)} of {len(required())} rules and moves reached, "
+        f"{time.monotonic() - began:.1f} s"
     )
     if failed or incomplete:
         raise typer.Exit(1)
