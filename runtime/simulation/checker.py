@@ -7,7 +7,7 @@ import msgspec
 
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.progress import Progress, Status
-from tradeonce.actors.records import Admitted, Attempt, Changed, Executed, Record, Reply, Transition
+from tradeonce.actors.records import Admitted, Asked, Attempt, Changed, Executed, Record, Reply, Transition
 from tradeonce.actors.states import NOT_PLACED, UNKNOWN
 from tradeonce.actors.store import Batch
 from tradeonce.actors.values import ZERO
@@ -38,6 +38,7 @@ class Checker:
         self._timeline = timeline
         self._cancels: Counter[str] = Counter()
         self._counted: set[str] = set()
+        self._presumed = False
         self._admitted_at: dict[str, float] = {}
         self.claimed: dict[str, Decimal] = {}
         self.positions_read_at = 0.0
@@ -210,6 +211,8 @@ class Checker:
             self._admitted_at[record.intent.key] = true_time()
             if progress.parent:
                 self.forms.admitted(record.intent, bool(progress.orders))
+        elif type(record) is Asked and record.action == "resolve":
+            self._presumed = record.by == "presume_absent_after"
         elif type(record) is Reply and (record.action, record.result) == ("submit", Result.REJECTED):
             # Counted once it is committed, since a crash may take the reply with it.
             truth.sent[record.order].rejected = True
@@ -218,7 +221,9 @@ class Checker:
         elif type(record) is Transition and (record.before, record.after, record.cause) == _GIVEN_UP:
             sent = truth.sent.get(record.client_id or "")
             if sent is not None:
-                if not sent.not_found or any(truth.knows(order.id) for order in truth.placed(sent)):
+                # An event without the client order ID stops a presumption, but cannot outrank an operator (R2).
+                names = [order.id for order in truth.placed(sent)] if self._presumed else []
+                if not sent.not_found or any(map(truth.knows, [sent.client_id, *names])):
                     self._fail("U4", sent.intent, "was declared not placed without a lookup, or against what was told")
                 truth.give_up(sent)
 

@@ -140,6 +140,8 @@ class Truth:
         for fact in facts:
             if isinstance(fact, Report):
                 self._tell(fact.broker_id, fact.at, now)
+                if fact.client_id:
+                    self._tell(fact.client_id, fact.at, now)
                 self.tell((*fact.executions, *fact.legs))
             elif isinstance(fact, Execution | Adjustment):
                 self._tell(fact.id, math.inf, now)
