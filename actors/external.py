@@ -198,6 +198,9 @@ class ExternalActivity:
             self._unsaved.clear()
             self._adjustments.clear()
         for one in () if self._pins else list(self.orders.values()):
+            if one.order.parent and not one.traced and now - one.updated_at > _KEEP and self._is_foreign(one):
+                self._change(one, replace(one, traced=True), [])
+                continue
             keep = one.live or one.broker_id in self._unsaved or engine.risk.exposure(one.holding).in_doubt
             if not keep and (one.order.parent is None or now - one.updated_at > _KEEP):
                 self._drop(one)

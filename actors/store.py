@@ -34,10 +34,13 @@ class ExternalOrder(Struct, frozen=True, omit_defaults=True):
     claimed: Decimal = ZERO
     seen_after: int = 0
     """The newest intent's number when this order was first seen."""
+    traced: bool = False
+    """It replaced an order that is not ours. Until that is known an intent may take it over, so it stays in memory."""
 
     @property
     def live(self) -> bool:
-        return bool(self.order.reserved) or self.orphan or not self.identified
+        untraced = self.order.parent is not None and not self.traced
+        return bool(self.order.reserved) or self.orphan or untraced or not self.identified
 
 
 class Batch(Struct):

@@ -260,3 +260,20 @@ def test_a_successor_known_only_by_one_execution_is_not_taken_for_complete():
         assert (await client.wait("a", 30)).state == "cancelled"
 
     assert play(steps).account.quantity("AAA") == 1
+
+
+def test_a_successor_that_filled_before_a_restart_and_was_matched_after_it_counts_once():
+    async def steps(world, client):
+        broker = world.broker
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(1)
+        broker.faults.rate(1, "event_lost")
+        last = broker.replace(broker.replace(broker.orders[0], 10), 10)
+        broker.faults.rate(1, "error_before", "lookup")
+        await client.call("reconcile", None, lambda rt: rt.reconcile())
+        broker.faults.calm()
+        broker.fill(last)
+        await trio.sleep(0.1)
+        world.process.kill()
+
+    assert play(steps).account.quantity("AAA") == 10
