@@ -132,7 +132,8 @@ class _Tour:
             await self.trade(Twap(**sliced, duration=0.001))
         self.bought += 2 * some
         prices = {"limit_price": PRICE + 1, "stop_loss": PRICE - 20, "venue_options": self.options}
-        brackets = [Bracket(**self.terms(), **prices) for _ in range(some)]
+        # One to a symbol, since a venue may refuse a purchase as a wash trade while a stop rests there.
+        brackets = [Bracket(**self.terms() | {"symbol": symbol}, **prices) for symbol in self.symbols[:some]]
         await timings.each("Bracket, until protected", self.protected, brackets)
         self.bought += sum(one.quantity for one in brackets)
         await in_parallel(self.cancel, [one.key for one in brackets], 1)
@@ -140,7 +141,8 @@ class _Tour:
     async def protected(self, bracket: Bracket) -> None:
         await self.rt.submit(bracket)
         while not any(one.side == "sell" and one.state == "working" for one in await self.rt.children(bracket.key)):
-            await anyio.sleep(0.001)
+            status = await self.rt.wait(bracket.key, 0.001)
+            check(f"whether {bracket.key} ended ({status.reason})", status.final, False)
 
     async def lists(self) -> None:
         rt, page = self.rt, partial(self.rt.intents, limit=1000)
