@@ -156,7 +156,9 @@ def test_a_bad_body_is_named_and_records_nothing(daemon, body, status, words):
 )
 def test_an_oversized_request_is_refused_before_it_ends(daemon, more, status):
     with socket.create_connection(("127.0.0.1", daemon.http.base_url.port), 30) as link:
-        link.sendall(b"PUT /v1/accounts/main/intents/k HTTP/1.1\r\nauthorization: Bearer trader-secret\r\n" + more)
+        link.sendall(
+            b"PUT /v1/accounts/main/intents/k HTTP/1.1\r\nhost: h\r\nauthorization: Bearer trader-secret\r\n" + more
+        )
         assert link.recv(12) == b"HTTP/1.1 %d" % status
 
 

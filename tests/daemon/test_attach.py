@@ -61,7 +61,9 @@ async def test_cancelling_the_block_frees_the_journal(tmp_path):
 
 async def test_connections_are_bounded_and_half_a_request_changes_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
-    head = b"PUT /v1/accounts/main/intents/k HTTP/1.1\r\nauthorization: Bearer t\r\ncontent-length: 999\r\n\r\n"
+    head = (
+        b"PUT /v1/accounts/main/intents/k HTTP/1.1\r\nhost: h\r\nauthorization: Bearer t\r\ncontent-length: 999\r\n\r\n"
+    )
     async with Runtime(tmp_path / "j.db", Paper(), listen="127.0.0.1:0", token="t") as rt:
         address = "127.0.0.1", httpx.URL(rt.url).port
         async with await anyio.connect_tcp(*address) as first, await anyio.connect_tcp(*address) as second:
