@@ -44,7 +44,7 @@ class _Bounded(HttpToolsProtocol):
         if len(self.connections) > MOST_CONNECTIONS:
             self.refuse(429, "overloaded", f"the daemon has its most connections, {MOST_CONNECTIONS}")
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self.waiting_since = self.waiting_since or time.monotonic()
         if self._head is not None:
             self._head += len(data)
