@@ -11,12 +11,13 @@ from decimal import Decimal
 from typing import Self, TypeVar, TypeVarTuple
 
 import anyio
+from msgspec.structs import replace
 
 from tradeonce.actors import controls
 from tradeonce.actors.book import Book, read_book
 from tradeonce.actors.controls import Health
 from tradeonce.actors.engine import Engine, Wiring
-from tradeonce.actors.errors import InvalidInput, NotRunning
+from tradeonce.actors.errors import InvalidInput, JournalError, NotRunning
 from tradeonce.actors.feed import follow
 from tradeonce.actors.forms.preview import Preview, preview
 from tradeonce.actors.forms.terms import Flatten, Form
@@ -126,12 +127,25 @@ class Runtime:
         if supervisor.failure is not None:
             raise supervisor.failure
 
-    async def submit(self, intent: Intent | Form, *, caller: Caller | None = None) -> Status:
-        """Record the decision and return once it is durable. The same key and terms again is a harmless repeat."""
+    async def submit(self, intent: Intent | Form, *, wait: float | None = None, caller: Caller | None = None) -> Status:
+        """Record the decision and return once it is durable. The same key and terms again is a harmless repeat.
+
+        With `wait`, go on to wait for up to that many seconds, as `wait` does.
+        """
+        until = None if wait is None else _until("wait", wait)
         if isinstance(intent, Intent):
-            return await self._with(lambda engine: engine.desk.submit(intent, caller))
-        form = _form(intent)
-        return await self._with(lambda engine: engine.parents.submit(form, caller))
+            status = await self._with(lambda engine: engine.desk.submit(intent, caller))
+        else:
+            form = _form(intent)
+            status = await self._with(lambda engine: engine.parents.submit(form, caller))
+        if wait is None or status.final:
+            return status
+        try:
+            later = await self._with(lambda engine: engine.desk.wait(intent.key, until))
+        except (NotRunning, JournalError):
+            # The decision is recorded, and an error would suggest that it was not.
+            return status
+        return replace(later, repeat=True) if status.repeat else later
 
     async def preview(self, intent: Intent | Form, *, caller: Caller | None = None) -> Preview:
         """The orders that `submit` would make now, and any limit they would meet. Nothing is sent or recorded."""
@@ -148,9 +162,7 @@ class Runtime:
 
     async def wait(self, key: str, timeout: float | None = None) -> Status:
         """The status when it is final, or as it stands at the timeout."""
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
-            timeout = max(float(number("timeout", timeout)), 0.0)
-        until = None if timeout is None or timeout == math.inf else anyio.current_time() + timeout
+        until = None if timeout is None else _until("timeout", timeout)
         return await self._with(lambda engine: engine.desk.wait(key, until))
 
     async def status(self, key: str) -> Status:
@@ -350,6 +362,12 @@ class Runtime:
                 observer(entries)
             except Exception:
                 log.exception("an observer raised")
+
+
+def _until(name: str, seconds: float) -> float | None:
+    if not (type(seconds) in (int, float) and seconds >= 0):
+        seconds = math.inf if seconds == math.inf else max(float(number(name, seconds)), 0.0)
+    return None if seconds == math.inf else anyio.current_time() + seconds
 
 
 def _form(form: object) -> Form:
