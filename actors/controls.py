@@ -119,7 +119,9 @@ async def resolve(
         answer = await engine.gateway.look_up(actor, m.SendQuery(index, order_ref(actor.progress.intent.symbol, order)))
         if answer.failure is not None:
             raise VenueError(f"{key!r} stays unknown, because it could not be looked up: {answer.failure}")
-        actor.tell(m.Resolve(index, outcome, by, reason, filled, price))
+        engine.mailroom.post(
+            engine.external.lookout.resolve, actor, m.Resolve(index, outcome, by, reason, filled, price)
+        )
     return await engine.desk.status(actor)
 
 

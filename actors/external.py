@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from tradeonce.actors.intent import BUY, SELL
+from tradeonce.actors.lookout import Lookout
 from tradeonce.actors.messages import Replace
 from tradeonce.actors.order import Order, first_seen, merge
 from tradeonce.actors.progress import Progress, Verdict, denial
@@ -37,6 +38,7 @@ class ExternalActivity:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.orders: dict[str, ExternalOrder] = {}
+        self.lookout = Lookout(engine, LOOK_BACK)
         self.orphans: dict[str | None, str] = {}
         self._by_holding: dict[str, dict[str, None]] = defaultdict(dict)
         self._unsaved: dict[str, int] = {}
@@ -76,6 +78,7 @@ class ExternalActivity:
         )
         if one == was:
             return
+        self.lookout.notice(one.holding, one.side)
         traded, value = order.filled - was.order.filled, order.value - was.order.value
         if (traded or value) and not opening:
             engine.risk.book(one.holding, one.side, traded, value, now, None)
@@ -191,13 +194,16 @@ class ExternalActivity:
             self._pins -= 1
 
     def evict(self) -> None:
-        """Keep what is live, recent, or may yet matter to an order of ours that is unsent or in doubt."""
+        """Keep what is live, recent, or may yet matter to an order of ours that is unsent, in doubt or watched."""
         engine, now = self._engine, self._engine.now()
         self._unsaved = {name: commit for name, commit in self._unsaved.items() if commit > engine.journal.commits}
         if engine.journal.idle:
             self._unsaved.clear()
             self._adjustments.clear()
+        suspects = self.lookout.suspects()
         for one in () if self._pins else list(self.orders.values()):
+            if (one.holding, one.side) in suspects:
+                continue
             if one.order.parent and not one.traced and now - one.updated_at > _KEEP and self._is_foreign(one):
                 self._change(one, replace(one, traced=True), [])
                 continue

@@ -57,8 +57,7 @@ def hear(step: Step, news: Report | Execution, cause: str = "news", index: int |
 def absorb(step: Step, message: Absorb) -> None:
     """Take over an order whose fills are already in the position."""
     found = message.order
-    goes_on = found.state is REPLACED or (found.state is CANCELLED and step.progress.terms.oco_stop_price is not None)
-    if goes_on:
+    if goes_on := _goes_on(step, found):
         # Its successor or its stop may have traded, and only a lookup names them. Until then it counts as working.
         found = replace(found, state=PARTIALLY_FILLED if found.filled else ACKNOWLEDGED, ended=None, ended_at=0.0)
     index = _find(step, found.broker_id, found.client_id)
@@ -84,6 +83,11 @@ def expects_prompt_end(step: Step) -> bool:
         # Only a lookup shows which order is its linked stop.
         return step.orders[-1].sends > 0
     return (terms.is_market and not terms.wait_for_open) or terms.time_in_force in _PROMPT
+
+
+def _goes_on(step: Step, order: Order) -> bool:
+    """Whether it has ended in a way that leaves a successor or a linked stop to trade."""
+    return order.state is REPLACED or (order.state is CANCELLED and step.progress.terms.oco_stop_price is not None)
 
 
 def _hides_its_stop(news: Report | Execution, step: Step, order: Order, cause: str) -> TypeGuard[Report]:
@@ -147,7 +151,8 @@ def _react(step: Step, index: int, before: Order) -> None:
     if order.filled > order.quantity and order.filled > before.filled:
         text = f"order {order.name} for {order.quantity} has filled {order.filled}"
         step.records.append(Flagged("overfill", order.name, text))
-    if before.state not in LIVE and before.broker_id is None and (order.state in LIVE or order.filled):
+    unshown = before.state not in LIVE and before.broker_id is None
+    if unshown and (order.state in LIVE or order.filled or _goes_on(step, order)):
         text = f"order {order.name} was taken to be {before.state}, but the broker has it; its rest is being cancelled"
         step.records.append(Flagged("turned_up", order.name, text))
         step.update(cancelled=True, child_deadline=None, verdict=None)

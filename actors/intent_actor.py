@@ -169,6 +169,8 @@ class IntentActor:
             self.absorb(successor, None, news.broker_id)
         for leg in news.legs if isinstance(news, Report) else ():
             self.absorb(leg.broker_id, leg.client_id, news.broker_id, linked=True)
+            if leg.replaced_by is not None:
+                self.absorb(leg.replaced_by, None, leg.broker_id)
 
     def absorb(
         self, broker_id: str, client_id: str | None, parent: str | None, issued: int = 0, linked: bool = False

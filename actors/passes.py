@@ -83,6 +83,7 @@ class Passes:
             await self._read_recent(self._unscanned_since)
             self._unscanned_since = None
         absent, problem = await self._look_up(ours, others, listed)
+        problem = await engine.external.lookout.look() or problem
         gaps, before, positions = await self._read_positions()
         rates = await self._fee_rates()
         engine.mailroom.post(self._conclude, before, positions, rates, absent, began)
@@ -306,7 +307,7 @@ class Passes:
                 self._absent.add(order.name)
                 if order.name in earlier and now >= sent_at + after and not order.resend:
                     reason = f"complete reconciliations found no trace of it in {after:g} s"
-                    actor.receive(m.Resolve(index, NOT_PLACED, "presume_absent_after", reason))
+                    engine.external.lookout.resolve(actor, m.Resolve(index, NOT_PLACED, "presume_absent_after", reason))
                 else:
                     engine.reconciler.ask_in(max(sent_at + after - now, engine.venue.lag, 0.25))
 

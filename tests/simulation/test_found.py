@@ -2,10 +2,11 @@
 
 from decimal import Decimal
 
+import pytest
 import trio
 from msgspec.structs import replace
 
-from tests.rig import buy, sell
+from tests.rig import Rig, buy, sell, settle
 from tradeonce.actors.forms import basket
 from tradeonce.actors.forms.terms import Flatten, Oco
 from tradeonce.actors.messages import Cancel
@@ -277,3 +278,87 @@ def test_a_successor_that_filled_before_a_restart_and_was_matched_after_it_count
         world.process.kill()
 
     assert play(steps).account.quantity("AAA") == 10
+
+
+def fill_its_stop(broker):
+    broker.fill(broker.orders[1])
+
+
+def fill_its_replacement(broker):
+    broker.fill(broker.replace(broker.replace(broker.orders[0], 10), 10))
+
+
+def fill_its_stops_replacement(broker):
+    broker.fill(broker.replace(broker.orders[1], 10))
+
+
+def fill_some_of_its_replacement(broker):
+    broker.fill(broker.replace(broker.orders[0], 10), 4)
+
+
+@pytest.mark.parametrize("trouble", [None, "kill", "lookups fail", "lookups fail, then a kill", "lookups lag"])
+@pytest.mark.parametrize("presumed", [False, True])
+@pytest.mark.parametrize(
+    ("stop", "act", "filled"),
+    [
+        (95, fill_its_stop, 10),
+        (95, fill_its_stops_replacement, 10),
+        (None, fill_its_replacement, 10),
+        (None, fill_some_of_its_replacement, 4),
+    ],
+)
+def test_an_order_declared_not_placed_that_trades_unseen_under_another_id_is_found(
+    stop, act, filled, presumed, trouble
+):
+    async def steps(world, client):
+        broker = world.broker
+        broker.faults.next("late_arrival", seconds=60)
+        await client.submit(sell("a", limit_price=105, oco_stop_price=stop, strategy="s"))
+        await trio.sleep(30)
+        assert (await (client.status if presumed else client.resolve)("a")).state == "not_placed"
+        await trio.sleep(28)
+        broker.faults.outage(3)
+        broker.faults.during(3, "event_lost")
+        await trio.sleep(2.5)
+        broker.clock.catch_up()
+        act(broker)
+        if trouble == "lookups lag":
+            broker.faults.lag(orders=5)
+        elif trouble and trouble.startswith("lookups fail"):
+            broker.faults.during(700, "error_before", "lookup")
+            await trio.sleep(690)
+        if trouble and trouble.endswith("kill"):
+            world.process.kill()
+        await trio.sleep(80)
+        status, engine = await client.status("a"), world.process.engine
+        assert (status.final, status.filled) == (True, filled)
+        assert [alert.code for alert in engine.alerts.active.values()] == ["turned_up"]
+        position = engine.risk.exposure("AAA").position
+        assert (position.quantity, position.ours, position.external) == (20 - filled, -filled, 0)
+
+    settings = {"presume_absent_after": 10} if presumed else {}
+    play(steps, lag=5, opening={"AAA": 20}, features=frozenset({"oco"}), settings=settings)
+
+
+@pytest.mark.trio
+async def test_an_order_declared_not_placed_is_looked_up_only_with_cause_and_for_a_day(autojump_clock):
+    rig = Rig()
+
+    async def lookups_after(seconds, side=None):
+        before = len(rig.requests("lookup"))
+        if side:
+            rig.broker.trade("AAA", side, 1)
+        await trio.sleep(seconds)
+        return sum(request.client_id == ours for request in rig.requests("lookup")[before:])
+
+    async with rig.running() as rt:
+        rig.faults.next("request_lost")
+        await settle(rt, buy("a"), timeout=20)
+        ours = (await rt.resolve("a")).orders[0].client_id
+        assert await lookups_after(60) == 1
+        assert await lookups_after(60, "buy") in (1, 2)
+        assert await lookups_after(60, "sell") == 0
+    await trio.sleep(2 * 86400)
+    async with rig.running():
+        assert await lookups_after(60) == 1
+        assert await lookups_after(60, "buy") == 0
