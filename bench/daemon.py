@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import psutil
 
-from bench.embedded import BOUNDS, check_broker, filled
+from bench.embedded import BOUNDS, check_broker, intent
 from bench.harness import Figures, Stopwatch, check, in_parallel, scratch
 from bench.processes import Served
-from bench.workload import orders, totals
+from bench.workload import Order, orders, totals
 from tradeonce import Client
 from tradeonce.adapters.simulator import Broker
 from tradeonce.daemon.paper import PaperMarket, StoredPaper
 
 TOKEN = "made-up-token"
 _WARM_UP = 200
+_PATIENCE = 60.0
 _CONFIG = """listen = "127.0.0.1:0"
 tokens.bench = {{ secret = "{token}", role = "operator" }}
 
@@ -45,16 +45,22 @@ async def stored_broker(folder: Path) -> Broker:
         return paper.broker
 
 
-async def fill(count: int, callers: int) -> Figures:
+async def fill(count: int, callers: int, requests: int = 1) -> Figures:
+    """With two `requests`, each order is submitted and then waited for."""
+
+    async def place(order: Order) -> None:
+        status = await rt.submit(intent(order), wait=_PATIENCE if requests == 1 else None)
+        check("the state", (status if requests == 1 else await rt.wait(order.key)).state, "filled")
+
     work = orders(_WARM_UP + count)
     with scratch() as folder:
         with serving(folder, {}) as daemon:
             process = psutil.Process(daemon.process.pid)
             async with Client(daemon.url, token=TOKEN, account="main") as rt:
-                await in_parallel(partial(filled, rt), work[:_WARM_UP], callers)
+                await in_parallel(place, work[:_WARM_UP], callers)
                 before = sum(process.cpu_times()[:2])
                 with Stopwatch() as watch:
-                    await in_parallel(partial(filled, rt), work[_WARM_UP:], callers)
+                    await in_parallel(place, work[_WARM_UP:], callers)
                 spent = sum(process.cpu_times()[:2]) - before
                 check("our positions", (await rt.book()).positions, totals(work))
         check_broker(await stored_broker(folder), work)

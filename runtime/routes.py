@@ -1,5 +1,6 @@
 """Every call of the HTTP API in one table, from which the server, its description and the clients are made."""
 
+import re
 from decimal import Decimal
 from typing import Any, Literal
 from urllib.parse import quote
@@ -29,6 +30,7 @@ LONGEST_WAIT = 60.0
 """Seconds for which one request waits, whatever it asks for. To wait longer, ask again."""
 HEARTBEAT = 10.0
 """Seconds between the comments that an idle event stream sends."""
+_PLAIN = re.compile(r"[A-Za-z0-9_-]*").fullmatch
 
 
 class Unauthorized(TradeonceError):
@@ -247,11 +249,18 @@ class Route(Struct, frozen=True):
     def in_query(self) -> bool:
         return self.method in ("GET", "DELETE")
 
+    @property
+    def waits(self) -> bool:
+        """Whether its query is a `Wait`."""
+        return self.method == "PUT" or self.arguments is Wait
+
     def url(self, account: str, key: str = "") -> str:
-        return (ACCOUNT + self.path).format(account=_segment(account), key=_segment(key))
+        return (ACCOUNT + self.path).replace("{account}", _segment(account)).replace("{key}", _segment(key))
 
 
 def _segment(text: str) -> str:
+    if _PLAIN(text):
+        return text
     # HTTP libraries would take a bare "." or ".." as a step in the path.
     return quote(text, safe="") if text.strip(".") else text.replace(".", "%2E")
 

@@ -5,6 +5,7 @@ import inspect
 import math
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from urllib.parse import urlencode
@@ -13,7 +14,7 @@ import anyio
 import msgspec
 import pyqwest
 
-from tradeonce.actors.errors import InvalidInput, NotRunning
+from tradeonce.actors.errors import InvalidInput, NotRunning, TradeonceError
 from tradeonce.actors.forms.preview import Preview
 from tradeonce.actors.forms.terms import Basket, Flatten, Form
 from tradeonce.actors.intent import Intent
@@ -130,9 +131,13 @@ class Client:
 
         return await self._link.ask(attempt)
 
-    async def submit(self, intent: Intent | Form) -> Status:
-        """Record the decision and return once it is durable. After `OutcomeUnknown`, submit the same key again."""
+    async def submit(self, intent: Intent | Form, *, wait: float | None = None) -> Status:
+        """Record the decision and return once it is durable. After `OutcomeUnknown`, submit the same key again.
+
+        With `wait`, go on to wait for up to that many seconds, in the same request for as long as that allows.
+        """
         key, began = _key_of(intent), anyio.current_time()
+        until = None if wait is None else began + _seconds("wait", wait)
 
         def terms() -> object:
             # Time spent looking for the daemon counts against the caller's deadline.
@@ -140,7 +145,11 @@ class Client:
                 return msgspec.structs.replace(intent, deadline=round(max(deadline - spent, 0.000001), 6))
             return intent
 
-        status: Status = await self._call(ROUTES["submit"], key, terms, slow=isinstance(intent, Basket))
+        status: Status = await self._call(ROUTES["submit"], key, terms, isinstance(intent, Basket), until)
+        if until is not None and not status.final and (left := until - anyio.current_time()) > 0.001:
+            # The decision is recorded, and an error from here could be read as a refusal of it.
+            with suppress(TradeonceError):
+                return msgspec.structs.replace(await self.wait(key, left), repeat=status.repeat)
         return status
 
     async def preview(self, intent: Intent | Form) -> Preview:
@@ -155,13 +164,9 @@ class Client:
     async def wait(self, key: str, timeout: float | None = None) -> Status:
         """The status when it is final, or as it stands at the timeout."""
         until = anyio.current_time() + (math.inf if timeout is None else _seconds("timeout", timeout))
-
-        def query() -> object:
-            return {"wait": f"{min(max(until - anyio.current_time(), 0), self._timeout / 2):.3f}"}
-
         while True:
             try:
-                status: Status = await self._call(ROUTES["status"], _key(key), query)
+                status: Status = await self._call(ROUTES["status"], _key(key), dict, until=until)
             except Unreachable as error:
                 raise _unknown("wait", key, str(error).partition(": ")[2]) from None
             if status.final or anyio.current_time() >= until - 0.001:
@@ -224,15 +229,19 @@ class Client:
             self._account = names[0]
         return self._account
 
-    async def _call(self, route: Route, key: str, arguments: Callable[[], Any], slow: bool = False) -> Any:
+    async def _call(
+        self, route: Route, key: str, arguments: Callable[[], Any], slow: bool = False, until: float | None = None
+    ) -> Any:
         link, path = self._link, route.url(self._account or await self._account_name(), key)
 
         async def attempt(line: Line) -> Any:
-            if route.in_query:
-                query = urlencode(arguments(), doseq=True)
-                url, body = f"{line.root}{path}?{query}" if query else line.root + path, None
-            else:
-                url, body = line.root + path, msgspec.json.encode(arguments())
+            url, fields = line.root + path, arguments()
+            body = None if route.in_query else msgspec.json.encode(fields)
+            if until is not None:
+                # A daemon that is waiting must still answer before it is taken for a frozen one.
+                url += f"?wait={min(max(until - anyio.current_time(), 0), self._timeout / 2):.3f}"
+            elif body is None and fields:
+                url += f"?{urlencode(fields, doseq=True)}"
             reply = await (line.slow if slow or route.name in _SLOW else line.quick).execute(
                 route.method, url, link.headers, body
             )

@@ -29,6 +29,7 @@ from tradeonce.daemon.reading import (
     read_body,
     read_query,
     read_segment,
+    read_wait,
 )
 from tradeonce.daemon.served import Served
 from tradeonce.routes import (
@@ -116,7 +117,7 @@ def make_app(site: Site) -> ASGIApp:
     async def app(scope: Any, receive: Any, send: Any) -> None:
         # Routed undecoded, so that a key's slashes and dots are not taken for the path's own.
         scope["path"] = scope["raw_path"].decode("latin-1")
-        # The router would be a fifth of the cost of each of an order's two requests.
+        # The router would be a fifth of the cost of an order's request.
         await (direct.get(scope["method"], router) if _INTENT.match(scope["path"]) else router)(scope, receive, send)
 
     return app
@@ -173,7 +174,9 @@ async def _call(route: Route, exchange: Exchange) -> Answer | None:
     token, headers, site = exchange.token(), exchange.headers, exchange.site
     token.check(route)
     account, key = exchange.target(token)
-    query = exchange.scope["query_string"]
+    query, wait = exchange.scope["query_string"], 0.0
+    if route.waits:
+        query, wait = b"", read_wait(query)
     if route.in_query:
         fields = read_query(query, route.arguments) if query else {}
     elif query:
@@ -182,6 +185,8 @@ async def _call(route: Route, exchange: Exchange) -> Answer | None:
         largest = LARGEST_BASKET if route.arguments is Decision else LARGEST_BODY
         fields = await read_body(exchange.receive, headers.get(b"content-length"), largest)
     call = calls.Call(account.runtime(), token, key)
+    if route.name == "status":
+        return Answer(200, _encode(await calls.status(call, wait)))
     if route is ISSUE:
         return Answer(200, _encode(await agents.issue(call, account.tickets, fields)))
     if route.name == "preview":
@@ -189,8 +194,10 @@ async def _call(route: Route, exchange: Exchange) -> Answer | None:
     if route.name == "flatten":
         fields = {"form": "flatten", "symbol": read_arguments(fields, route.arguments).symbol}
     if route.method == "PUT":
-        by_agent = token.role == "agent"
-        status = await (agents.place(call, account.tickets, fields) if by_agent else calls.submit(call, fields))
+        if token.role == "agent":
+            status = await calls.follow(call, await agents.place(call, account.tickets, fields), wait)
+        else:
+            status = await calls.submit(call, fields, wait)
         return Answer(200 if status.repeat else 201, _encode(status))
     arguments = read_arguments(fields, route.arguments)
     if route.name == "events":

@@ -61,6 +61,7 @@ def _operation(route: Route, schema: dict[Any, Any], components: dict[str, Any])
             operation["parameters"].append(_parameter(name, "query", field, name in bodies[0]["required"]))
         return operation
     if route.method == "PUT":
+        operation["parameters"].append(_parameter("wait", "query", components["Wait"]["properties"]["wait"], False))
         operation["responses"] = {"201": result | {"description": "New"}, "200": result | {"description": "A repeat"}}
     bodies = [body | {"required": [name for name in body["required"] if name != "key"]} for body in bodies]
     if route is ISSUE:

@@ -2,7 +2,7 @@
 
 import re
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, get_args, get_origin
 from urllib.parse import parse_qsl, unquote
 
@@ -14,7 +14,7 @@ from tradeonce.actors.forms.terms import Basket, Form, Target
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.values import choice
 from tradeonce.daemon.tables import at, nearest
-from tradeonce.routes import Decision, TooLarge
+from tradeonce.routes import LONGEST_WAIT, Decision, TooLarge, Wait
 
 LARGEST_BODY = 64 * 1024
 LARGEST_BASKET = 4 * 2**20
@@ -61,6 +61,8 @@ def _check_depth(body: bytes) -> None:
 
 
 def read_segment(raw: str) -> str:
+    if raw.isascii() and "%" not in raw:
+        return raw
     try:
         return unquote(raw.encode("latin-1").decode(), errors="strict")
     except UnicodeError:
@@ -79,6 +81,14 @@ def read_query(query: bytes, kind: Any) -> dict[str, Any]:
         elif fields.setdefault(name, value) != value:
             raise InvalidInput(f"{name!r:.60} is given twice")
     return fields
+
+
+@lru_cache(32)
+def read_wait(query: bytes) -> float:
+    """The seconds that a request may wait. A client sends the same query with every order."""
+    if not (seconds := read_arguments(read_query(query, Wait), Wait).wait) >= 0:
+        raise InvalidInput("wait must be zero or more seconds")
+    return float(min(seconds, LONGEST_WAIT))
 
 
 @cache

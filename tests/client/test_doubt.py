@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from tests.client.daemons import dead_address
-from tradeonce import Intent, KeyConflict, Overloaded
+from tradeonce import Intent, InvalidInput, KeyConflict, Overloaded
 from tradeonce.actors.progress import Progress
 from tradeonce.actors.records import Asked, Event
 from tradeonce.actors.states import IntentState
@@ -20,6 +20,7 @@ pytestmark = pytest.mark.anyio
 
 INTENT = Intent(key="k-1", symbol="AAPL", side="buy", quantity=5, deadline=100)
 FILLED = (200, msgspec.json.encode(Progress(1, INTENT, "AAPL", 0, 0, IntentState.FILLED).status()))
+WORKING = (200, msgspec.json.encode(Progress(1, INTENT, "AAPL", 0, 0, IntentState.WORKING).status(True)))
 HANG_UP, SILENCE = "hang up", "silence"
 
 
@@ -103,11 +104,39 @@ async def test_a_lost_reply_is_unknown_and_no_connection_is_not():
         ([HANG_UP, problem(409, "key_conflict")], KeyConflict),
     ],
 )
-async def test_a_refusal_does_not_settle_an_earlier_request(replies, error):
+@pytest.mark.parametrize("wait", [None, 600])
+async def test_a_refusal_does_not_settle_an_earlier_request(replies, error, wait):
     with scripted(*replies) as (url, _):
         async with client(url) as rt:
             with pytest.raises(error):
-                await rt.submit(INTENT)
+                await rt.submit(INTENT, wait=wait)
+
+
+@pytest.mark.parametrize(
+    ("replies", "methods", "state"),
+    [
+        ([FILLED], ["PUT"], ("filled", False)),
+        ([HANG_UP, FILLED], ["PUT", "PUT"], ("filled", False)),
+        ([WORKING, WORKING, HANG_UP, FILLED], ["PUT", "GET", "GET", "GET"], ("filled", True)),
+        ([WORKING, problem(401, "unauthorized")], ["PUT", "GET"], ("working", True)),
+    ],
+    ids=["one request", "lost reply", "long wait", "refused once recorded"],
+)
+async def test_a_submit_that_waits(replies, methods, state):
+    with scripted(*replies) as (url, seen):
+        async with client(url, timeout=100) as rt:
+            status = await rt.submit(INTENT, wait=600)
+    assert (status.state, status.repeat) == state
+    assert [request[:2] for request in seen] == [(one, "/v1/accounts/main/intents/k-1?wait=50.000") for one in methods]
+
+
+async def test_a_bad_wait_is_refused_before_anything_is_sent():
+    with scripted(FILLED) as (url, seen):
+        async with client(url) as rt:
+            for wait in ("soon", float("nan"), True):
+                with pytest.raises(InvalidInput, match="wait"):
+                    await rt.submit(INTENT, wait=wait)
+    assert not seen
 
 
 async def test_a_requeue_is_never_sent_twice():

@@ -3,6 +3,7 @@ import json
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
@@ -59,6 +60,32 @@ def events(daemon, token="operator", **headers):
 def test_every_call_of_the_runtime_has_a_route():
     calls = {name for name, _ in inspect.getmembers(Runtime, inspect.isfunction) if not name.startswith("_")}
     assert calls - {"wait", "stopped", "observe", "set_limits"} == set(ROUTES) == ALLOWED["operator"]
+
+
+@pytest.mark.parametrize("token", ["operator", "one", "agent"])
+def test_a_put_can_wait_for_the_end(daemon, token):
+    def put(key, terms, wait):
+        reply = daemon.call("PUT", f"/intents/{key}?wait={wait}", terms, token)
+        return reply.status_code, reply.json().get("state")
+
+    def new_key(name, terms):
+        key = f"waited-{token}-{name}"
+        return daemon.call("POST", "/issued-keys", terms, token).json()["key"] if token == "agent" else key
+
+    key = new_key("resting", RESTING)
+    for bad in ("-1", "nan", "soon", "1&limit=2"):
+        assert put(key, RESTING, bad) == (422, None)
+    assert put(key, RESTING, 0.01) in [(201, "pending"), (201, "working")]
+    assert put(key, RESTING, 0.01) in [(200, "pending"), (200, "working")]
+    # Were these to wait, the requests would time out.
+    assert put(key, FILLING, 60) == (409, None)
+    assert daemon.call("PUT", f"/intents/{key}?wait=60", RESTING, "two", timeout=30).status_code == 409
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(put, key, RESTING, 60)
+        daemon.call("DELETE", f"/intents/{key}")
+        assert waiting.result() == (200, "cancelled")
+    terms = FILLING | {"symbol": f"WAITED{token.upper()}"}
+    assert put(new_key("filling", terms), terms, "inf") == (201, "filled")
 
 
 @pytest.mark.parametrize("role", ALLOWED)
