@@ -233,6 +233,12 @@ class Admission:
             self._gathering -= 1
 
     def _to_price(self, terms: Intent, instrument: Instrument, rules: Rules, caller: Caller | None) -> tuple[str, ...]:
+        symbols, currencies = self._to_value(terms, instrument, rules, caller), self._engine.risk.currencies
+        if currencies and (symbols if terms.reduce_only else rules.needs_rates or _has_notional_budget(caller)):
+            return (*symbols, *dict.fromkeys(currency.symbol for currency in currencies.values()))
+        return symbols
+
+    def _to_value(self, terms: Intent, instrument: Instrument, rules: Rules, caller: Caller | None) -> tuple[str, ...]:
         if terms.reduce_only:
             return (instrument.symbol,) if caller and caller.pays_for_exits else ()
         if rules.needs_all_prices:
@@ -241,7 +247,7 @@ class Admission:
             return (instrument.symbol, *held)
         if terms.side == BUY and terms.limit_price and not (terms.oco_stop_price or rules.needs_last_price):
             return ()
-        budgeted = caller is not None and (counts_notional(caller.budget) or counts_notional(caller.run_budget))
+        budgeted = _has_notional_budget(caller)
         return (instrument.symbol,) if rules.needs_last_price or rules.needs_notional or budgeted else ()
 
     def prepare_later(self, actor: IntentActor) -> None:
@@ -264,6 +270,10 @@ class Admission:
 
 def _name(caller: Caller | None) -> str:
     return caller.name if caller else "caller"
+
+
+def _has_notional_budget(caller: Caller | None) -> bool:
+    return caller is not None and (counts_notional(caller.budget) or counts_notional(caller.run_budget))
 
 
 def _needs_open_market(terms: Intent, instrument: Instrument) -> bool:

@@ -1,6 +1,7 @@
 """Whether the rules and limits let a new order be made. `check` changes nothing; `charge` counts an order made."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec import Struct
 from tradeonce.actors.exposure import Exposure
 from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.limits import Budget, Caller, Rules, Scope
+from tradeonce.actors.money import Money, Unpriced
 from tradeonce.actors.progress import Verdict, denial
 from tradeonce.actors.risk import Risk, Signature
 from tradeonce.actors.values import ZERO
@@ -66,14 +68,18 @@ def check(risk: Risk, new: Proposal) -> Verdict | None:
 
 def _over_budget(risk: Risk, new: Proposal) -> Verdict | None:
     if new.budgeted:
-        for name, words, budget, daily in _budgets(new):
+        for name, words, budget, daily, into in _budgets(new):
             spent = risk.spent_of(name, new.now, daily)
             if budget.orders is not None and spent.orders >= budget.orders:
                 return denial("budget", f"the budget {words} is {budget.orders} orders, and {spent.orders} are used")
             if budget.notional is not None:
                 if (price := new.price) is None:
                     return _no_price(f"the budget {words}", new.intent.symbol)
-                if spent.notional + (more := new.added(price)) > budget.notional:
+                try:
+                    more = _worth(risk, new, new.added(price), into)
+                except Unpriced as lack:
+                    return _no_price(f"the budget {words}", lack.symbol)
+                if spent.notional + more > budget.notional:
                     reason = f"the budget {words} is {budget.notional} notional; {spent.notional} is used"
                     return denial("budget", f"{reason}, and this order adds {more}")
     return None
@@ -87,8 +93,11 @@ def recheck(risk: Risk, new: Proposal) -> Verdict | None:
     if restriction := risk.restriction(new.instrument.holding):
         return denial("restricted", f"{restriction[1]}, so only cancels and reduce_only exits pass")
     for scope in new.rules.scopes:
-        if verdict := _order_limits(new, scope) or _exposure_limits(risk, new, scope):
-            return verdict
+        try:
+            if verdict := _order_limits(risk, new, scope) or _exposure_limits(risk, new, scope):
+                return verdict
+        except Unpriced as lack:
+            return _no_price(f"measuring the limits{scope.words} in one currency", lack.symbol)
     return None
 
 
@@ -102,8 +111,19 @@ def charge(risk: Risk, new: Proposal) -> None:
     for scope in new.rules.scopes:
         if scope.limits.max_orders_per_minute is not None:
             risk.count_order(scope.name, new.now)
-    for name, _, _, daily in _budgets(new):
-        risk.spend(name, new.added(new.price or ZERO), new.now, daily)
+    for name, _, _, daily, into in _budgets(new):
+        notional = ZERO
+        # Only a budget that bounds no notional gets here without its prices.
+        with suppress(Unpriced):
+            notional = _worth(risk, new, new.added(new.price or ZERO), into)
+        risk.spend(name, notional, new.now, daily)
+
+
+def _worth(risk: Risk, new: Proposal, amount: Decimal, into: str | None, symbol: str | None = None) -> Decimal:
+    """An amount in the currency of `symbol`, by default the order's, in that of `into`."""
+    if not risk.currencies:
+        return amount
+    return Money(risk.currencies, new.last_price, into).convert(amount, symbol or new.instrument.symbol)
 
 
 def _look_alike(risk: Risk, new: Proposal) -> Verdict | None:
@@ -137,7 +157,7 @@ def _signature_cap(risk: Risk, new: Proposal) -> Verdict | None:
     return None
 
 
-def _order_limits(new: Proposal, scope: Scope) -> Verdict | None:
+def _order_limits(risk: Risk, new: Proposal, scope: Scope) -> Verdict | None:
     limits, intent = scope.limits, new.intent
     if limits.symbols is not None and limits.symbols.isdisjoint((intent.symbol, new.instrument.symbol)):
         allowed = ", ".join(sorted(limits.symbols)[:20]) or "none"
@@ -147,8 +167,8 @@ def _order_limits(new: Proposal, scope: Scope) -> Verdict | None:
     if limits.max_order_notional is not None:
         if (price := new.price) is None:
             return _no_price("max_order_notional", intent.symbol)
-        if new.quantity * price > limits.max_order_notional:
-            return _over("max_order_notional", scope, f"this order is worth {new.quantity * price}")
+        if (worth := _worth(risk, new, new.quantity * price, scope.symbol)) > limits.max_order_notional:
+            return _over("max_order_notional", scope, f"this order is worth {worth}")
     if limits.price_band is not None and not intent.is_market:
         if (last := new.last_price(new.instrument.symbol)) is None:
             return _no_price("price_band", intent.symbol)
@@ -179,7 +199,7 @@ def _exposure_limits(risk: Risk, new: Proposal, scope: Scope) -> Verdict | None:
         way = "long" if side == BUY else "short"
         return _over("max_position", scope, f"{used - new.held} is in use {way}, and this order adds {new.quantity}")
     if limits.max_daily_loss is not None:
-        loss = -sum(exposure.position.realised_on(new.now) for exposure in _within(risk, scope, own))
+        loss = Money(risk.currencies, new.last_price, scope.symbol).lost_today(_within(risk, scope, own), new.now)
         if loss > 0 and loss >= limits.max_daily_loss:
             return _over("max_daily_loss", scope, f"{loss:.2f} has been lost today")
     if limits.max_gross_notional is not None:
@@ -195,7 +215,8 @@ def _exposure_limits(risk: Risk, new: Proposal, scope: Scope) -> Verdict | None:
                     other = own.worst(SELL if side == BUY else BUY)
                     size = max(own.worst(side) - new.held, other)
                     added = max(own.worst(side) + more - size, ZERO) * max(price, new.price or ZERO)
-                gross += size * price
+                    added = _worth(risk, new, added, scope.symbol)
+                gross += _worth(risk, new, size * price, scope.symbol, symbol)
         if added and gross + added > limits.max_gross_notional:
             return _over("max_gross_notional", scope, f"{gross} is in use, and this order adds {added}")
     return None
@@ -205,22 +226,17 @@ def _within(risk: Risk, scope: Scope, own: Exposure) -> list[Exposure]:
     return [own] if scope.holding else list(risk.books[scope.strategy].values())
 
 
-def _budgets(new: Proposal) -> Iterator[tuple[str, str, Budget, bool]]:
-    """Each budget's stored name, its words, its size and whether it renews daily."""
+def _budgets(new: Proposal) -> Iterator[tuple[str, str, Budget, bool, str | None]]:
+    """Each budget's stored name, its words, its size, whether it renews daily, and the symbol that it was set for."""
     run, caller = new.intent.run, new.caller
     of_run = f"of run {run!r}" if run else "for today's intents that name no run"
     for scope in new.rules.scopes:
         if budget := scope.limits.run_budget:
-            yield (
-                f"run\n{scope.name}\n{run or ''}",
-                of_run + scope.words,
-                budget,
-                not run,
-            )
+            yield f"run\n{scope.name}\n{run or ''}", of_run + scope.words, budget, not run, scope.symbol
     if caller and caller.budget:
-        yield f"caller\n{caller.name}", f"of {caller.name} for today", caller.budget, True
+        yield f"caller\n{caller.name}", f"of {caller.name} for today", caller.budget, True, None
     if caller and caller.run_budget:
-        yield f"caller\n{caller.name}\n{run or ''}", f"of {caller.name}, {of_run},", caller.run_budget, not run
+        yield f"caller\n{caller.name}\n{run or ''}", f"of {caller.name}, {of_run},", caller.run_budget, not run, None
 
 
 def _over(name: str, scope: Scope, usage: str) -> Verdict:

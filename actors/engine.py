@@ -65,7 +65,7 @@ class Engine:
         identity = opening.identity if opening else self.journal.facts("identity", Identity)[""]
         self.policy = Policy(self.settings, identity, wiring.rng, self.venue.refuses_reused_ids, self.venue.lag)
         self.alerts = Alerts(self.journal, self.now)
-        self.risk = Risk(self.journal, wiring.limits, self.venue.spellings)
+        self.risk = Risk(self.journal, wiring.limits, self.venue)
         self.directory = Directory(self, recovery.last_number)
         self.external = ExternalActivity(self)
         self.gateway = Gateway(self, tasks)

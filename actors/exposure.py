@@ -30,6 +30,8 @@ class Position(Struct, omit_defaults=True):
     """External fills dated about when the opening position was read, which it may already include."""
     broken_by: Decimal | None = None
     """The broker's figure less ours, while that is a break."""
+    foreign: "dict[str, Position] | None" = None
+    """The parts of `cost` and `realised` that are not in the main currency, by the symbol that was traded."""
 
     def realised_on(self, now: float) -> Decimal:
         return self.realised if self.realised_day == now // DAY else ZERO
@@ -56,8 +58,23 @@ class Position(Struct, omit_defaults=True):
         if gain:
             self.realised, self.realised_day = self.realised_on(now) + gain, int(now // DAY)
 
+    def apportion(self, quantity: Decimal, value: Decimal, now: float, symbol: str | None) -> None:
+        """Before `trade`. Average cost is linear in value, so each currency's part can be booked by itself."""
+        parts = self.foreign = self.foreign or {}
+        if symbol is not None:
+            parts.setdefault(symbol, Position(self.holding))
+        for name, part in parts.items():
+            part.quantity = self.quantity
+            if self.cost is None:
+                part.cost = None if name == symbol else ZERO
+            else:
+                part.cost = part.cost or ZERO
+            part.trade(quantity, value if name == symbol else ZERO, now)
+
     def shift(self, quantity: Decimal) -> None:
         """Move the quantity without a trade, at the same average cost."""
+        for part in (self.foreign or {}).values():
+            part.shift(quantity)
         held = self.quantity
         self.quantity += quantity
         if self.cost is not None:

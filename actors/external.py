@@ -81,7 +81,7 @@ class ExternalActivity:
         self.lookout.notice(one.holding, one.side)
         traded, value = order.filled - was.order.filled, order.value - was.order.value
         if (traded or value) and not opening:
-            engine.risk.book(one.holding, one.side, traded, value, now, None)
+            engine.risk.book(one.holding, one.side, traded, value, now, one.symbol)
             one = replace(one, booked=(*one.booked, (engine.directory.last_number, news.at, traded)))
             if news.at < engine.policy.identity.opened_at + _SKEW:
                 engine.risk.exposure(one.holding).position.maybe_in_opening += traded if one.side == BUY else -traded

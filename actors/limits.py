@@ -108,10 +108,14 @@ class Scope(Struct, frozen=True):
     strategy: str | None
     holding: str | None
     words: str
+    symbol: str | None = None
+    """The symbol that it was set for, whose currency its amounts are in."""
+    further: bool = False
+    """Another of the holding's symbols has limits too, and came first."""
 
     @property
     def name(self) -> str:
-        return f"{self.strategy or ''}\n{self.holding or ''}"
+        return f"{self.strategy or ''}\n{self.holding or ''}" + (f"\n{self.symbol}" if self.further else "")
 
 
 class Rules(Struct, frozen=True):
@@ -123,35 +127,36 @@ class Rules(Struct, frozen=True):
     needs_last_price: bool
     needs_notional: bool
     needs_all_prices: bool
+    needs_rates: bool
 
 
 def rules_for(limits: Limits, names: Collection[str], holding: str, strategy: str | None) -> Rules:
     """A symbol's order and position limits take the place of the general ones. All others apply as well.
 
-    `names` are the spellings of the symbol.
+    `names` are the spellings of the holding, and what is set under any of them applies.
     """
-    scopes, layers = [], []
+    scopes, layers, spelt = [], [], {name.upper(): name for name in names}
     for owner, outer in ((None, limits), (strategy, limits.per_strategy.get(strategy or ""))):
         if outer is None:
             continue
         words = f" of strategy {owner}" if owner else ""
-        name = next((name for name in outer.per_symbol if name.upper() in map(str.upper, names)), None)
-        layers.append(outer)
-        if name is not None:
-            inner = outer.per_symbol[name]
-            layers.append(inner)
+        own = [(name, inner) for name, inner in outer.per_symbol.items() if name.upper() in spelt]
+        layers += [outer, *(inner for _, inner in reversed(own))]
+        for place, (name, inner) in enumerate(own):
             outer = replace(outer, **{field: None for field in _PER_SYMBOL if getattr(inner, field) is not None})
-            scopes.append(Scope(inner, owner, holding, f"{words} for {name}"))
+            scopes.append(Scope(inner, owner, holding, f"{words} for {name}", spelt[name.upper()], place > 0))
         scopes.append(Scope(outer, owner, None, words))
     applied = [scope.limits for scope in scopes]
     gross = any(one.max_gross_notional is not None for one in applied)
+    notional = any(one.max_order_notional is not None or counts_notional(one.run_budget) for one in applied)
     return Rules(
         tuple(scope for scope in scopes if scope.limits != Limits()),
         next((one.allow_short for one in reversed(layers) if one.allow_short is not None), False),
         next((one.signature_cap for one in reversed(layers) if one.signature_cap is not None), DEFAULT_SIGNATURE_CAP),
         gross or any(one.price_band is not None for one in applied),
-        any(one.max_order_notional is not None or counts_notional(one.run_budget) for one in applied),
+        notional,
         gross,
+        gross or notional or any(one.max_daily_loss is not None for one in applied),
     )
 
 

@@ -4,7 +4,6 @@ It is called within the turn of the actor that asks, so checking and reserving a
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
 from copy import deepcopy
 from decimal import Decimal
 
@@ -18,6 +17,7 @@ from tradeonce.actors.order import Order
 from tradeonce.actors.records import Adjusted
 from tradeonce.actors.states import FILLED, LIVE, NOT_PLACED, PREPARED, REJECTED, SUBMITTING, UNKNOWN, WORKING
 from tradeonce.actors.values import ZERO
+from tradeonce.actors.venue import Venue
 
 
 class Halt(Struct, frozen=True):
@@ -46,9 +46,10 @@ class _Nowhere:
 
 
 class Risk:
-    def __init__(self, journal: Journal, limits: Limits, symbols: Callable[[str], Sequence[str]]) -> None:
+    def __init__(self, journal: Journal, limits: Limits, venue: Venue) -> None:
         self._journal = journal
-        self._symbols = symbols
+        self._symbols = venue.spellings
+        self.currencies = venue.currencies
         self._rules: dict[tuple[str, str, str | None], Rules] = {}
         self.limits = limits
         self.books: dict[str | None, dict[str, Exposure]] = defaultdict(dict)
@@ -66,7 +67,7 @@ class Risk:
 
     def sandbox(self) -> "Risk":
         """A copy to try orders on, which writes nothing."""
-        shared = (self.limits, self._rules, self._symbols)
+        shared = (self.limits, self._rules, self._symbols, self.currencies)
         return deepcopy(self, {id(self._journal): _Nowhere(), **{id(part): part for part in shared}})
 
     def set_limits(self, limits: Limits) -> None:
@@ -131,8 +132,8 @@ class Risk:
         orders.reserved += change
         orders.external += change
 
-    def book(self, holding: str, side: str, quantity: Decimal, value: Decimal, now: float, by: Intent | None) -> None:
-        """Move the position by a change in an order's fills. `by` is None for an external order."""
+    def book(self, holding: str, side: str, quantity: Decimal, value: Decimal, now: float, by: Intent | str) -> None:
+        """Move the position by a change in an order's fills. For an external order `by` is its symbol."""
         exposure = self.exposure(holding)
         position = exposure.position
         if side != BUY:
@@ -142,15 +143,23 @@ class Risk:
             position.bought_since_equal += quantity
         else:
             exposure.sell.traded -= quantity
+        symbol = self._foreign(by if isinstance(by, str) else by.symbol) if self.currencies else None
         if not quantity and position.quantity and (position.quantity > 0) == (side == BUY) and position.cost:
             position.cost += value
+            if part := (position.foreign or {}).get(symbol or ""):
+                part.cost = (part.cost or ZERO) + value
         else:
+            if symbol or position.foreign:
+                position.apportion(quantity, value, now, symbol)
             position.trade(quantity, value, now)
-        if by is None:
+        if isinstance(by, str):
             position.external += quantity
             self.save(exposure)
         else:
             self._credit(exposure, by, quantity, value, now)
+
+    def _foreign(self, symbol: str) -> str | None:
+        return symbol if symbol in self.currencies else None
 
     def reassign(self, holding: str, order: Order, now: float, to: Intent) -> None:
         """Fills that were booked as external are an intent's after all."""
@@ -163,6 +172,8 @@ class Risk:
         self.save(exposure)
         if intent.strategy is not None:
             own = self.exposure(exposure.position.holding, intent.strategy)
+            if self.currencies:
+                own.position.apportion(quantity, value, now, self._foreign(intent.symbol))
             own.position.trade(quantity, value, now)
             own.position.ours += quantity
             self.save(own)

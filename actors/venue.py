@@ -7,10 +7,11 @@ symbol puts the symbol in it. A `holding` is what an order moves; two symbols ma
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from decimal import Decimal
 from enum import StrEnum
+from types import MappingProxyType
 
 from msgspec import Struct
 
@@ -34,6 +35,13 @@ class Instrument(Struct, frozen=True):
     always_open: bool = False
     fee_rate: Decimal = ZERO
     """The most that the venue may take from a purchase, in the holding itself, without reporting it."""
+
+
+class Currency(Struct, frozen=True):
+    """One that is not the account's main currency. A unit is worth the price of `symbol`, or its `inverse`."""
+
+    symbol: str
+    inverse: bool = False
 
 
 class Ticket(Struct, frozen=True, gc=False):
@@ -190,6 +198,9 @@ class Venue(ABC):
     """True only where the venue documents that it refuses a client order ID again after that order has finished."""
     lag: float = 5.0
     """Seconds by which the venue's reads may trail the truth."""
+    currencies: Mapping[str, Currency] = MappingProxyType({})
+    """The symbols whose prices are not in the account's main currency. Keep one mapping, and add a symbol to it before
+    giving out its instrument or any news of it."""
 
     def opened(self) -> AbstractAsyncContextManager[object]:
         """Holds connections while it is entered. It makes no request, and may be entered again after leaving."""
@@ -209,7 +220,7 @@ class Venue(ABC):
 
     def in_main_currency(self, instrument: Instrument) -> bool:
         """Whether its prices are in the account's main currency. An agent's budget can measure no others."""
-        return True
+        return instrument.symbol not in self.currencies
 
     def forgets_at(self, sent_at: float) -> float:
         """The earliest time at which an order sent then may have left the venue's book."""

@@ -9,6 +9,7 @@ from tradeonce.actors.engine import Engine
 from tradeonce.actors.exposure import Exposure
 from tradeonce.actors.intent import BUY, SELL
 from tradeonce.actors.limits import Scope, rules_for
+from tradeonce.actors.money import Money, Unpriced
 from tradeonce.actors.values import ZERO
 
 
@@ -60,11 +61,17 @@ def _totals(engine: Engine, scope: Scope) -> Iterator[Usage]:
         name += f" in {engine.admission.symbols(scope.holding)[0]}" if scope.holding else ""
         return Usage(name, scope.strategy, Decimal(limit), None if used is None else Decimal(used), *shares)
 
+    money = Money(risk.currencies, engine.market.last_price, scope.symbol)
     if limits.max_gross_notional is not None:
-        yield usage("Gross notional", limits.max_gross_notional, *_gross(engine, within))
+        try:
+            yield usage("Gross notional", limits.max_gross_notional, *_gross(engine, within, money))
+        except Unpriced:
+            yield usage("Gross notional", limits.max_gross_notional, None)
     if limits.max_daily_loss is not None:
-        loss = -sum((one.position.realised_on(now) for one in within), ZERO)
-        yield usage("Loss today", limits.max_daily_loss, round(max(ZERO, loss), 2))
+        try:
+            yield usage("Loss today", limits.max_daily_loss, round(max(ZERO, money.lost_today(within, now)), 2))
+        except Unpriced:
+            yield usage("Loss today", limits.max_daily_loss, None)
     if limits.max_open_orders is not None:
         count = Decimal(sum(one.open_orders for one in within))
         unknown = sum(len(_doubts(engine, one, side)) for one in within for side in (BUY, SELL))
@@ -73,14 +80,16 @@ def _totals(engine: Engine, scope: Scope) -> Iterator[Usage]:
         yield usage("Orders a minute", limits.max_orders_per_minute, risk.orders_in_last_minute(scope.name, now))
 
 
-def _gross(engine: Engine, within: list[Exposure]) -> tuple[Decimal | None, Decimal, Decimal]:
+def _gross(engine: Engine, within: list[Exposure], money: Money) -> tuple[Decimal, Decimal, Decimal]:
     """At the prices that the checks last read: watching must not spend the broker's rate limit."""
     used = working = unknown = ZERO
     for exposure in within:
         side = max((BUY, SELL), key=exposure.worst)
         if size := exposure.worst(side):
-            if (price := engine.market.last_price(engine.market.priced_as(exposure.position.holding))) is None:
-                return None, ZERO, ZERO
+            symbol = engine.market.priced_as(exposure.position.holding)
+            if (price := money.price(symbol)) is None:
+                raise Unpriced(symbol)
+            price = money.convert(price, symbol)
             used += size * price
             working += min(exposure.sides[side].reserved, size) * price
             unknown += min(_unknown(engine, exposure, side), size) * price
