@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from tradeonce.actors.states import ACKNOWLEDGED, CANCELLED, FILLED, PARTIALLY_FILLED, REJECTED
 from tradeonce.actors.venue import Execution, Report
 from tradeonce.adapters.kite import models, times
-from tradeonce.adapters.kite.names import parse
+from tradeonce.adapters.kite.names import listing_and_holding, parse
 from tradeonce.adapters.secrets import Secret
 from tradeonce.adapters.wire.amounts import positive
 from tradeonce.adapters.wire.redact import hide
@@ -31,23 +31,26 @@ def client_id(order: models.Order) -> str | None:
     return next(filter(_CLIENT_ID.fullmatch, tags(order)), order.tag or None)
 
 
+def has_ended(order: models.Order) -> bool:
+    """A complete order that shows no fill has not shown its final quantity."""
+    return order.status in _ENDED and (order.status != "COMPLETE" or order.filled_quantity > 0)
+
+
 def changed_at(order: models.Order) -> float | None:
     stamps = order.order_timestamp, order.exchange_timestamp, order.exchange_update_timestamp
     return max(filter(None, map(times.seconds, stamps)), default=None)
 
 
 def report(order: models.Order, read_at: float, secrets: Sequence[Secret] = ()) -> Report:
-    state = _ENDED.get(order.status or "")
-    if state is None or (state is FILLED and not order.filled_quantity):
-        state = PARTIALLY_FILLED if order.filled_quantity else ACKNOWLEDGED
+    live = PARTIALLY_FILLED if order.filled_quantity else ACKNOWLEDGED
+    state = _ENDED[order.status or ""] if has_ended(order) else live
     stamp = changed_at(order)
     # Two changes can share a second. The fraction grows with the time of reading, so that the later reading wins.
     at = read_at if stamp is None else stamp + 0.5 + math.atan((read_at - stamp) / 60) / math.pi
     return Report(
         str(order.order_id),
         client_id(order),
-        order.name.listing,
-        order.name.holding,
+        *listing_and_holding(order.exchange, order.tradingsymbol, order.product),
         order.transaction_type.lower(),
         state,
         Decimal(order.quantity),
@@ -70,8 +73,7 @@ def execution(trade: models.Trade, order: models.Order | None, read_at: float) -
     return Execution(
         str(trade.trade_id),
         str(trade.order_id),
-        trade.name.listing,
-        trade.name.holding,
+        *listing_and_holding(trade.exchange, trade.tradingsymbol, trade.product),
         trade.transaction_type.lower(),
         Decimal(trade.quantity),
         price,
@@ -80,8 +82,8 @@ def execution(trade: models.Trade, order: models.Order | None, read_at: float) -
     )
 
 
-def tagged(orders: Sequence[models.Order], tag: str, symbol: str) -> models.Order | None:
+def tagged(orders: Iterable[models.Order], tag: str, symbol: str) -> models.Order | None:
     """Of several rows with the tag, the one that matters most. Reconciliation brings in the others."""
     ticker = parse(symbol).ticker
-    found = [order for order in orders if tag in tags(order) and order.tradingsymbol == ticker]
+    found = [order for order in orders if order.tradingsymbol == ticker and tag in tags(order)]
     return max(found, key=lambda order: (order.status not in _ENDED, order.filled_quantity), default=None)

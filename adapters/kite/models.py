@@ -28,7 +28,7 @@ class Placed(Struct):
     order_id: Id
 
 
-class Row(Struct, kw_only=True):
+class Row(Struct, kw_only=True, frozen=True):
     exchange: Word
     tradingsymbol: Word
     product: Word
@@ -39,7 +39,7 @@ class Row(Struct, kw_only=True):
         return Name(self.exchange, self.tradingsymbol, self.product)
 
 
-class Order(Row, kw_only=True):
+class Order(Row, kw_only=True, frozen=True):
     order_id: Id
     status: str | None = None
     transaction_type: Literal["BUY", "SELL"]
@@ -56,7 +56,7 @@ class Order(Row, kw_only=True):
     exchange_update_timestamp: str | None = None
 
 
-class Trade(Row, kw_only=True):
+class Trade(Row, kw_only=True, frozen=True):
     trade_id: Id
     order_id: Id
     transaction_type: Literal["BUY", "SELL"]
@@ -65,7 +65,7 @@ class Trade(Row, kw_only=True):
     exchange_timestamp: str | None = None
 
 
-class Position(Row, kw_only=True):
+class Position(Row, kw_only=True, frozen=True):
     quantity: Signed
     overnight_quantity: Signed | None = None
     sell_quantity: Count | None = None
@@ -138,6 +138,21 @@ def _data(kind: type[T]) -> Callable[[bytes], T]:
     return data
 
 
+class Rows(Generic[T]):
+    """Decodes a list that is read again and again, and of it only the rows that differ from last time."""
+
+    def __init__(self, kind: type[T]) -> None:
+        self._decode = msgspec.json.Decoder(kind, strict=False).decode
+        self._known: dict[bytes, T] = {}
+
+    def __call__(self, body: bytes) -> list[T]:
+        texts, known = list(map(bytes, _raw_rows(body))), self._known
+        rows = [known.get(text) or self._decode(text) for text in texts]
+        self._known = dict(zip(texts, rows, strict=True))
+        return rows
+
+
+_raw_rows = _data(list[msgspec.Raw])
 placed = _data(Placed)
 orders = _data(list[Order])
 trades = _data(list[Trade])

@@ -1,6 +1,7 @@
 """Kite's symbols, and the holding that each moves."""
 
 import re
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -38,6 +39,12 @@ class Name(Struct, frozen=True):
     def holding(self) -> str:
         """Delivered stock lies in the depository and can be sold on either exchange, so its holding names none."""
         return stem(self.ticker) + self.suffix if self.is_delivered else self.listing
+
+
+@lru_cache(maxsize=4096)
+def listing_and_holding(exchange: str, ticker: str, product: str) -> tuple[str, str]:
+    name = Name(exchange, ticker, product)
+    return name.listing, name.holding
 
 
 def usual_product(exchange: str) -> str:

@@ -1,6 +1,7 @@
 """Kite's times: Indian Standard Time, written without its offset, in whole seconds."""
 
 from datetime import UTC, datetime, time, timedelta, timezone
+from functools import lru_cache
 
 IST = timezone(timedelta(hours=5, minutes=30))
 _DAY = 86400
@@ -8,6 +9,7 @@ _OFFSET = 19800
 _LISTS_REBUILT = 8.5 * 3600
 
 
+@lru_cache(maxsize=8192)
 def seconds(text: str | None) -> float | None:
     """None for a time without a date, and for the placeholders that stand for "never"."""
     try:

@@ -1,22 +1,18 @@
 """The venue port, for one Zerodha account."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from decimal import Decimal
 from functools import partial
 from urllib.parse import quote, urlencode
 
-from msgspec.structs import replace
-
 from tradeonce.actors.errors import LoginNeeded, VenueError
 from tradeonce.actors.intent import Intent
 from tradeonce.actors.pacer import Pacer
-from tradeonce.actors.states import WORKING
 from tradeonce.actors.values import flag
 from tradeonce.actors.venue import (
     Activity,
-    Execution,
     Held,
     Instrument,
     News,
@@ -29,13 +25,12 @@ from tradeonce.actors.venue import (
     Venue,
 )
 from tradeonce.adapters.kite import facts, models, names, portfolio, rules, stream, times
+from tradeonce.adapters.kite.book import DayBook
 from tradeonce.adapters.kite.catalogue import Catalogue
 from tradeonce.adapters.kite.hosts import hosts
 from tradeonce.adapters.kite.rest import CANCEL, LIMITS, READ, SECOND, SUBMIT, Rest
-from tradeonce.adapters.kite.shared import SharedRead
 from tradeonce.adapters.secrets import Secret, Source
 from tradeonce.adapters.wire.amounts import positive
-from tradeonce.adapters.wire.client import reading
 
 # Kite takes 1,000, but servers refuse an address that long.
 QUOTES_AT_ONCE = 250
@@ -74,9 +69,7 @@ class Kite(Venue):
 
     def _reopen(self) -> None:
         """Locks belong to one event loop."""
-        self._orders = SharedRead(self._rest, "/orders", models.orders, "its order book")
-        self._trades = SharedRead(self._rest, "/trades", models.trades, "its trades")
-        self._last_book: dict[str, models.Order] = {}
+        self._day = DayBook(self._rest)
         self._catalogue.reopen()
 
     @asynccontextmanager
@@ -117,23 +110,7 @@ class Kite(Venue):
         return await self._rest.command("DELETE", path, b"", self._rest.cancelled)
 
     async def lookup(self, order: OrderRef) -> Report | None:
-        book, at = await self._book()
-        if order.broker_id:
-            row = book.get(order.broker_id)
-        else:
-            row = facts.tagged(list(book.values()), order.client_id or "", order.symbol)
-        if row is None:
-            return None
-        report = facts.report(row, at, self._secrets)
-        if not order.broker_id:
-            report = replace(report, client_id=order.client_id)
-        if report.filled:
-            # The row is evidence enough, and reconciliation reads the trades again.
-            with suppress(VenueError):
-                trades, at = await self._trades()
-                own = (trade for trade in trades if str(trade.order_id) == report.broker_id)
-                report = replace(report, executions=_executions(own, book, at))
-        return report
+        return await self._day.lookup(order)
 
     async def stream(self, hear: Callable[[News], None]) -> None:
         offered = [secret.reveal() for secret in self._secrets]
@@ -143,39 +120,35 @@ class Kite(Venue):
             if offered != [secret.reveal() for secret in self._secrets]:
                 raise  # New credentials may be another account's, which the runtime must check (D4).
             # Servers answer 403 where they have no stream, too. So REST says whether the login stands.
-            await self._book()
+            await self._day.orders()
             raise VenueError(f"{self._stream_url} refused a valid login; check stream_url") from None
 
     async def account(self) -> str:
         reply = await self._rest.get("/user/profile", READ)
         if reply.status in (404, 405):
             # A host without profiles. An API key is issued for one account, so it will do once it is seen to work.
-            await self._book()
+            await self._day.orders()
             return f"key {self._secrets[0].reveal()}"
         return self._rest.parse(reply, models.profile, "the account").user_id
 
     async def open_orders(self) -> Sequence[Report]:
-        return [report for report in await self.recent_orders(0) if report.state in WORKING]
+        rows, at = await self._day.orders()
+        return [facts.report(row, at, self._secrets) for row in rows if not facts.has_ended(row)]
 
     async def recent_orders(self, since: float) -> Sequence[Report]:
-        book, at = await self._book()
+        rows, at = await self._day.orders()
         start = since + min(self._rest.skew, 0) - self.lag
-        reports = (facts.report(row, at, self._secrets) for row in book.values())
+        reports = (facts.report(row, at, self._secrets) for row in rows)
         return [report for report in reports if not since or report.at >= start]
 
     async def activity(self, cursor: str | None) -> Activity:
         """Kite gives the whole day each time, so there is no place to keep."""
-        trades, at = await self._trades()
-        # A tag never changes, so an earlier reading of the book will do if it has every order.
-        book = self._last_book
-        if any(str(trade.order_id) not in book for trade in trades):
-            book, _ = await self._book()
-        return Activity(_executions(trades, book, at), (), "today")
+        return Activity(await self._day.executions(), (), "today")
 
     async def positions(self) -> dict[str, Held]:
         holdings = await self._rest.read("/portfolio/holdings", READ, models.holdings, "its holdings")
         stocks = list(portfolio.stocks(holdings))
-        trades = (await self._trades())[0] if any(stock.used_quantity for _, stock in stocks) else []
+        trades = await self._day.trades() if any(stock.used_quantity for _, stock in stocks) else []
         net = (await self._rest.read("/portfolio/positions", READ, models.positions, "its positions")).net
         listed = [name for name, _ in stocks] + [row.name for row in net]
         if any(name.is_delivered and name != names.parse(name.holding) for name in listed):
@@ -210,13 +183,3 @@ class Kite(Venue):
     async def session(self) -> Session:
         """The API has no clock and no calendar. Kite refuses a regular order outside hours, so it is the judge."""
         return Session(is_open=True)
-
-    async def _book(self) -> tuple[dict[str, models.Order], float]:
-        rows, at = await self._orders()
-        self._last_book = {str(row.order_id): row for row in rows}
-        return self._last_book, at
-
-
-def _executions(trades: Iterable[models.Trade], book: Mapping[str, models.Order], at: float) -> tuple[Execution, ...]:
-    with reading("Kite", "its trades"):
-        return tuple(facts.execution(trade, book.get(str(trade.order_id)), at) for trade in trades if trade.quantity)

@@ -14,6 +14,7 @@ from tradeonce.actors.errors import LoginNeeded, Unsupported, VenueError
 from tradeonce.actors.order import first_seen, merge
 from tradeonce.actors.venue import Cue
 from tradeonce.adapters.kite import Kite, facts, models, stream
+from tradeonce.adapters.kite.book import LONG
 from tradeonce.adapters.wire import client
 
 pytestmark = pytest.mark.anyio
@@ -71,6 +72,67 @@ async def test_a_tag_finds_the_order_that_can_trade_with_its_own_trades():
         (TAG, Decimal("1500.05"), TEN),
         (None, Decimal("1500.05"), TEN),
     ]
+
+
+CROWD = [order(order_id=f"other-{n}", tag=None) for n in range(LONG)]
+DONE = order(status="COMPLETE", filled_quantity=10)
+PART = order(status="CANCELLED", filled_quantity=4)
+
+
+async def looked_up(earlier, history, own_trades, book):
+    """The lookup of order 1 in a long book that last showed it as `earlier`, and the paths that it read."""
+    async with kite(ok([*CROWD, earlier])) as (venue, host):
+        await venue.open_orders()
+        answers = {"/orders/1": history, "/orders/1/trades": own_trades, "/orders": book, "/trades": ok([trade()])}
+        host.answer = lambda seen: answers[seen.path]
+        return await venue.lookup(ref("1")), [seen.path for seen in host.seen[1:]]
+
+
+async def test_one_order_in_a_long_book_is_read_by_itself():
+    report, paths = await looked_up(order(), ok([order(), PART]), ok([trade()]), None)
+    assert (report.state, report.filled, [one.client_id for one in report.executions]) == ("cancelled", 4, [TAG])
+    assert paths == ["/orders/1", "/orders/1/trades"]
+
+
+DOUBTFUL = {
+    "not found": (error(400, "OrderException"), ok([])),
+    "no such route": (error(404, "GeneralException"), ok([])),
+    "empty": (ok([]), ok([])),
+    "without the tag": (ok([order(tag=None)]), ok([])),
+    "another order": (ok([order(order_id="2")]), ok([])),
+    "newest first": (ok([PART, order()]), ok([])),
+    "behind its trades": (ok([order(status="CANCELLED")]), ok([trade()])),
+    "another order's trades": (ok([order(filled_quantity=4)]), ok([trade(order_id="2")])),
+    "no trades to be had": (ok([order(status="CANCELLED")]), error(503, "NetworkException")),
+}
+
+
+@pytest.mark.parametrize(("history", "own_trades"), DOUBTFUL.values(), ids=DOUBTFUL)
+async def test_a_history_in_doubt_is_left_to_the_book(history, own_trades):
+    report, _ = await looked_up(order(), history, own_trades, ok([PART]))
+    assert (report.state, report.filled, len(report.executions)) == ("cancelled", 4, 1)
+
+
+async def test_an_end_that_the_book_has_shown_is_read_from_the_book_again():
+    report, paths = await looked_up(order(status="CANCELLED"), ok([order()]), ok([]), ok([PART]))
+    assert (report.state, report.filled, paths) == ("cancelled", 4, ["/orders", "/trades"])
+
+
+async def test_a_complete_order_is_read_only_until_its_trades_add_up():
+    async with kite(routes(orders=ok([DONE]), trades=ok([trade()]))) as (venue, host):
+        assert len((await venue.lookup(ref("1"))).executions) == 1
+        host.answer = routes(trades=ok([trade(), trade(trade_id="8", quantity=6)]))
+        for _ in range(3):
+            report = await venue.lookup(ref("1"))
+            assert (report.state, [one.quantity for one in report.executions]) == ("filled", [4, 6])
+    assert [seen.path for seen in host.seen] == ["/orders", "/trades", "/trades"]
+
+
+async def test_a_trade_gains_its_tag_when_the_book_catches_up():
+    async with kite(routes(orders=ok([]), trades=ok([trade()]))) as (venue, host):
+        assert (await venue.activity(None)).executions[0].client_id is None
+        host.answer = routes(orders=ok([PART]), trades=ok([trade()]))
+        assert (await venue.activity("today")).executions[0].client_id == TAG
 
 
 async def test_a_status_that_is_not_an_end_is_live():

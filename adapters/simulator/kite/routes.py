@@ -31,6 +31,7 @@ class KiteDialect(Dialect):
     def __init__(self, broker: Broker, key: str | None, secret: str | None) -> None:
         super().__init__(broker, key, secret)
         self.day = Day(broker)
+        self._rendered = views.Rendered(self.day)
         self._key, self._secret = key, secret
         self._token = secret
         self._spent: set[str] = set()
@@ -73,7 +74,7 @@ class KiteDialect(Dialect):
         return request, perform
 
     def _route(self, call: Call, form: orders.Form) -> tuple[Request, Callable[[], object]] | None:
-        day = self.day
+        day, rendered = self.day, self._rendered
         match call.method, *call.path.split("/")[1:]:
             case "POST", "orders", variety:
                 return Request("submit", form.get("tag")), lambda: _id(orders.place(day, variety, form))
@@ -82,14 +83,15 @@ class KiteDialect(Dialect):
             case "DELETE", "orders", variety, name:
                 return self._about("cancel", name), lambda: _id(orders.cancel(day, variety, name))
             case "GET", "orders":
-                return Request("orders"), lambda: [views.order(day, one) for one in day.orders()]
+                return Request("orders"), lambda: list(map(rendered.order, day.orders()))
             case "GET", "orders", name:
                 return self._about("lookup", name), lambda: [views.order(day, day.order(name))]
             case "GET", "trades":
-                return Request("activity"), lambda: [views.trade(day, one) for one in day.trades()]
+                return Request("activity"), lambda: list(map(rendered.trade, day.trades()))
             case "GET", "orders", name, "trades":
+                core_id = found.id if (found := day.find(name)) else None
                 return Request("activity"), lambda: [
-                    views.trade(day, one) for one in day.trades() if number(one.order_id) == name
+                    rendered.trade(one) for one in day.trades() if one.order_id == core_id
                 ]
             case "GET", "portfolio", "positions":
                 return Request("positions"), lambda: Portfolio(day).positions()

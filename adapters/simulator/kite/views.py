@@ -4,8 +4,12 @@ import csv
 import gzip
 import io
 import zlib
+from copy import copy
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
+
+from msgspec import Raw
+from msgspec.json import encode
 
 from tradeonce.adapters.simulator.kite.day import STOCKS, Day, number
 from tradeonce.adapters.simulator.records import OPEN, Order, Trade
@@ -102,6 +106,26 @@ def trade(day: Day, one: Trade) -> Json:
         "exchange_timestamp": stamp(one.at),
         "order_timestamp": stamp(one.at)[-8:],
     }
+
+
+class Rendered:
+    """The whole day is asked for again and again, so a row is written once for each state that it is seen in."""
+
+    def __init__(self, day: Day) -> None:
+        self._day = day
+        self._orders: dict[str, tuple[Order, bool, Raw]] = {}
+        self._trades: dict[str, Raw] = {}
+
+    def order(self, one: Order) -> Raw:
+        kept, is_open = self._orders.get(one.id), self._day.broker.is_open
+        if kept is None or kept[0] != one or kept[1] != is_open:
+            kept = self._orders[one.id] = copy(one), is_open, Raw(encode(order(self._day, one)))
+        return kept[2]
+
+    def trade(self, one: Trade) -> Raw:
+        if one.id not in self._trades:
+            self._trades[one.id] = Raw(encode(trade(self._day, one)))
+        return self._trades[one.id]
 
 
 def margins(day: Day) -> Json:
