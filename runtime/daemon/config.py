@@ -4,23 +4,25 @@ import hashlib
 import os
 import re
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tradeonce.actors.errors import InvalidInput
 from tradeonce.actors.limits import Budget, Limits
 from tradeonce.actors.settings import Settings
-from tradeonce.actors.store import Store
 from tradeonce.actors.venue import Venue
 from tradeonce.adapters.alert_sinks import Webhook
 from tradeonce.adapters.registry import make_venue
 from tradeonce.adapters.secrets import Secret
 from tradeonce.adapters.stores import is_url, store_for
+from tradeonce.adapters.stores.sql import SqlStore
 from tradeonce.daemon.access import Token
 from tradeonce.daemon.address import Address
+from tradeonce.daemon.journals import DefaultJournal
 from tradeonce.daemon.paper import PaperMarket, StoredPaper
 from tradeonce.daemon.places import DEFAULT_ACCOUNT, DEFAULT_LISTEN, data_folder, make_operator_token
 from tradeonce.daemon.tables import at, nearest, read, table
@@ -89,6 +91,9 @@ class Account(Struct, frozen=True):
     where: str
     beside: tuple[str, ...] = ()
     """Every account in its config."""
+    journal_given: bool = True
+    alike: tuple[str, ...] = ()
+    """The journals of the accounts in its config that have its venue and key."""
 
     def __repr__(self) -> str:
         return f"Account({self.name!r})"
@@ -98,7 +103,9 @@ class Account(Struct, frozen=True):
         """Whether other daemons may stand by for it."""
         return is_url(self.journal)
 
-    def store(self) -> Store:
+    def store(self) -> SqlStore:
+        if not self.journal_given:
+            return DefaultJournal(self.journal, self.alike)
         return store_for(self.journal, self.name, self.beside)
 
     def fingerprint(self) -> bytes:
@@ -155,6 +162,7 @@ def _config(document: dict[str, Any], folder: Path, listen: str | None, origin: 
     if not file.accounts:
         raise InvalidInput('there is no account; add [accounts.main] with venue = "paper"')
     accounts = {name: _account(name, given, folder, origin, (*file.accounts,)) for name, given in file.accounts.items()}
+    accounts = {name: replace(one, alike=_alike(one, accounts.values())) for name, one in accounts.items()}
     journals: dict[str, str] = {}
     for name, account in accounts.items():
         with at(f"accounts.{name}.journal"):
@@ -202,9 +210,13 @@ def _account(name: str, given: dict[str, Any], folder: Path, origin: str, beside
     settings = read(Settings, {key: given[key] for key in Settings.__struct_fields__ if key in given}, where)
     limits = read(Limits, table(given.get("limits", {}), f"{where}.limits"), f"{where}.limits")
     journal = journal if "://" in journal else _path(journal, folder)
-    return Account(
-        name, venue.strip().lower(), journal, limits, asdict(settings), options, f"{origin}: {where}", beside
-    )
+    venue, where = venue.strip().lower(), f"{origin}: {where}"
+    return Account(name, venue, journal, limits, asdict(settings), options, where, beside, "journal" in given)
+
+
+def _alike(account: Account, others: Iterable[Account]) -> tuple[str, ...]:
+    login = (account.venue, account.options.get("key"))
+    return tuple(one.journal for one in others if (one.venue, one.options.get("key")) == login and not one.shared)
 
 
 def _path(text: str, folder: Path) -> str:
