@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import anyio
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from tradeonce.actors.errors import KeyConflict, Refused, UnknownKey, VenueError
@@ -19,9 +21,17 @@ from tradeonce.actors.progress import Progress, Status
 from tradeonce.actors.reconciler import LOOK_AGE
 from tradeonce.actors.states import LIVE_INTENTS, IntentState
 from tradeonce.actors.values import label
+from tradeonce.actors.venue import Venue
 
 if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
+
+
+class Legs(Struct, frozen=True):
+    """Those of a basket's legs in one symbol that have not begun."""
+
+    key: str
+    symbol: str
 
 
 class Desk:
@@ -84,17 +94,20 @@ class Desk:
             await engine.synced()
         return actor.durable.status()
 
-    def matching(self, symbol: str | None, strategy: str | None, owner: str | None) -> list[IntentActor]:
-        wanted, symbols = symbol and symbol.upper(), self._engine.venue.symbols
-        return [
-            actor
-            for actor in self._engine.directory.live.values()
-            if strategy in (None, (progress := actor.progress).intent.strategy)
-            and owner in (None, progress.owner)
-            and (wanted in (None, progress.intent.symbol.upper()) or (wanted,) == tuple(symbols(progress.holding)))
-        ]
+    def matching(self, symbol: str | None, strategy: str | None, owner: str | None) -> list[IntentActor | Legs]:
+        wanted, venue, found = symbol and symbol.upper(), self._engine.venue, list[IntentActor | Legs]()
+        for actor in self._engine.directory.live.values():
+            if strategy in (None, (progress := actor.progress).intent.strategy) and owner in (None, progress.owner):
+                if wanted is None or goes_by(venue, wanted, progress.intent.symbol, progress.holding):
+                    found.append(actor)
+                elif progress.plan is not None and progress.plan.has_legs:
+                    found.append(Legs(progress.intent.key, wanted))
+        return found
 
-    async def cancel(self, actors: list[IntentActor], by: str, reason: str) -> list[Status]:
+    async def cancel(self, wanted: Sequence[IntentActor | Legs], by: str, reason: str) -> list[Status]:
+        actors = [one for one in wanted if not isinstance(one, Legs)]
+        for legs in (one for one in wanted if isinstance(one, Legs)):
+            self._engine.mailroom.post(self._engine.parents.withdraw, legs.key, legs.symbol, by, reason)
         self._engine.mailroom.post(_tell_all, actors, Cancel(by, reason))
         await self._engine.synced()
         for actor in actors if self._engine.risk.stuck else ():
@@ -149,6 +162,11 @@ class Desk:
         with anyio.move_on_after(LOOK_AGE):
             while engine.gateway.held.get(actor) in (Hold.LOOK, Hold.PASS):
                 await engine.wait_for(engine.reconciler.ended)
+
+
+def goes_by(venue: Venue, name: str, symbol: str, holding: str) -> bool:
+    """Whether a name in capitals is that symbol, or the only one of its holding."""
+    return name == symbol.upper() or (bool(holding) and (name,) == tuple(venue.symbols(holding)))
 
 
 def _tell_all(actors: list[IntentActor], message: Cancel) -> None:

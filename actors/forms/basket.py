@@ -6,19 +6,22 @@ from contextlib import suppress
 import anyio
 from msgspec.structs import replace
 
+from tradeonce.actors.desk import goes_by
 from tradeonce.actors.errors import InvalidInput, VenueError
 from tradeonce.actors.forms.parent import DONE, FILLED, OUT_OF_TIME, Parent, names
 from tradeonce.actors.forms.plan import Plan, child_key
 from tradeonce.actors.forms.planning import await_book, instrument_of
-from tradeonce.actors.forms.terms import Basket, Target
+from tradeonce.actors.forms.terms import Target
 from tradeonce.actors.intent import SELL, Intent
 from tradeonce.actors.progress import Progress, Verdict
+from tradeonce.actors.records import Asked
 from tradeonce.actors.states import IntentState
 from tradeonce.actors.values import ZERO, moment
 
 # Legs are admitted a few at a time, so that other intents need not queue behind them all.
 _WINDOW = 128
 _SUPERSEDED = "a newer target took its place"
+_WITHDRAWN = "its symbol was cancelled"
 
 
 async def trade(parent: Parent) -> Verdict:
@@ -26,7 +29,7 @@ async def trade(parent: Parent) -> Verdict:
     if plan.targets:
         await await_book(engine, plan.deadline)
     held = {name: engine.risk.exposure(holding).position.quantity for holding, name in plan.holdings.items()}
-    legs: list[Intent | Target] = [*(plan.form.intents if isinstance(plan.form, Basket) else ()), *plan.targets]
+    legs = plan.legs
     selling = [leg.side == SELL if isinstance(leg, Intent) else (leg.quantity or ZERO) < held[leg.key] for leg in legs]
     sales = [leg for leg, sells in zip(legs, selling, strict=True) if sells]
     await _start(parent, sales)
@@ -55,9 +58,33 @@ def _ending(parent: Parent, legs: Sequence[Intent | Target]) -> Verdict:
     reason = ". ".join(reasons)
     if any(name not in skipped for name in unbegun):
         return replace(OUT_OF_TIME, reason=reason)
-    if failed or any(skipped[name] != _SUPERSEDED for name in unbegun):
+    causes = {skipped[name] for name in unbegun}
+    if failed or causes - {_SUPERSEDED, _WITHDRAWN}:
         return Verdict(failed[0].state if failed else IntentState.DENIED, "incomplete", reason)
-    return Verdict(IntentState.CANCELLED, "superseded", reason)
+    return Verdict(IntentState.CANCELLED, "incomplete" if _WITHDRAWN in causes else "superseded", reason)
+
+
+def withdraw(parent: Parent, symbol: str, by: str, reason: str) -> None:
+    """Let no more legs begin in that symbol. Which legs go by it is judged as each would begin, when its holding
+    is known."""
+    engine, plan, now = parent.engine, parent.plan, parent.engine.now()
+    holdings = {name: holding for holding, name in plan.holdings.items()}
+
+    def may_match(leg: Intent | Target) -> bool:
+        known = engine.market.known(engine.venue.listing(leg), now) if isinstance(leg, Intent) else None
+        holding = known.holding if known else holdings.get(leg.key)
+        return holding is None or goes_by(engine.venue, symbol, leg.symbol, holding)
+
+    unbegun = (leg for leg in plan.legs if child_key(parent.key, leg.key) not in parent.children)
+    if symbol not in plan.withdrawn and any(map(may_match, unbegun)):
+        parent.write(Asked("cancel_legs", by, reason, symbol), plan=replace(plan, withdrawn=(*plan.withdrawn, symbol)))
+
+
+def _called_off(parent: Parent, symbol: str, holding: str) -> str | None:
+    if holding in parent.plan.superseded:
+        return _SUPERSEDED
+    withdrawn = any(goes_by(parent.engine.venue, name, symbol, holding) for name in parent.plan.withdrawn)
+    return _WITHDRAWN if withdrawn else None
 
 
 def _under_way(sale: Progress) -> bool:
@@ -81,8 +108,8 @@ async def _start(parent: Parent, legs: Sequence[Intent | Target]) -> None:
             continue
         if isinstance(leg, Intent):
             await _start_intent(parent, replace(leg, key=key, **labels), leg.key)
-        elif holdings[leg.key] in parent.plan.superseded:
-            _skip(parent, leg.key, _SUPERSEDED)
+        elif why := _called_off(parent, leg.symbol, holdings[leg.key]):
+            _skip(parent, leg.key, why)
         else:
             target, now = replace(leg, **labels), engine.now()
             deadline = min(parent.plan.deadline, moment(leg.deadline or parent.plan.until, now))
@@ -99,8 +126,8 @@ async def _start_intent(parent: Parent, leg: Intent, name: str) -> None:
     child = replace(leg, deadline=leg.deadline or parent.plan.until)
 
     def make(_: str) -> Intent | Verdict:
-        if holding in parent.plan.superseded:
-            return Verdict(IntentState.CANCELLED, "superseded", _SUPERSEDED)
+        if holding is not None and (why := _called_off(parent, leg.symbol, holding)):
+            return Verdict(IntentState.CANCELLED, "cancelled", why)
         return child if engine.now() < deadline else OUT_OF_TIME
 
     try:

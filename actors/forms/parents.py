@@ -25,7 +25,8 @@ from tradeonce.actors.limits import Caller
 from tradeonce.actors.mailroom import Restarting, own_arithmetic
 from tradeonce.actors.progress import Progress, Status, Verdict, denial
 from tradeonce.actors.records import Asked, Planned
-from tradeonce.actors.states import IntentState
+from tradeonce.actors.risk import Risk
+from tradeonce.actors.states import CANCELLED, UNKNOWN, IntentState
 from tradeonce.actors.values import ZERO
 
 if TYPE_CHECKING:
@@ -113,6 +114,10 @@ class Parents:
             parent.cancel(parent.live, message.reason)
             parent.scope.cancel()
 
+    def withdraw(self, key: str, symbol: str, by: str, reason: str) -> None:
+        if parent := self.live.get(key):
+            basket.withdraw(parent, symbol, by, reason)
+
     def hear(self, child: Progress) -> None:
         if parent := self.live.get(child.parent or ""):
             parent.hear(child)
@@ -146,6 +151,23 @@ class Parents:
             if lost and _yields(older.actor, newer):
                 older.write(plan=replace(older.plan, superseded=tuple(sorted({*older.plan.superseded, *lost}))))
 
+    def make_way(self, plan: Plan, holding: str) -> Risk:
+        """For a preview: a copy of risk without the orders that would end before the plan's targets were sized."""
+        risk, wanted = self._engine.risk.sandbox(), {leg.key: leg for leg in plan.targets}
+        holdings = plan.holdings or ({holding: plan.targets[0].key} if plan.targets else {})
+        superseded = {
+            older.key
+            for name, leg in holdings.items()
+            for older in self._targets.get(name, ())
+            if _may_cancel(plan.caller, older.actor) and not _alike(older.plan.targets[0], wanted[leg])
+        }
+        for actor in self._engine.directory.live.values() if holdings else ():
+            if (one := actor.progress).holding in holdings and (one.cancelled or one.parent in superseded):
+                for order in one.orders:
+                    if order.state is not UNKNOWN:
+                        risk.reserve(one.terms, one.holding, order, replace(order, state=CANCELLED))
+        return risk
+
     def being_cancelled(self, holding: str) -> Progress | None:
         """An order of ours that may yet trade or may yet go, so that no target can count on it either way."""
         if not self._engine.risk.exposure(holding).open_orders:
@@ -169,7 +191,9 @@ class Parents:
         if not engine.risk.exposure(holding).sides[side].reserved:
             return ZERO
         ours = (actor.progress for actor in engine.directory.live.values() if actor.progress.holding == holding)
-        orders = [order for one in ours if one.terms.side == side and one.terms.has_trigger for order in one.orders]
+        # A target waits for a stop that is being cancelled.
+        triggered = (one for one in ours if one.terms.side == side and one.terms.has_trigger and not one.cancelled)
+        orders = [order for one in triggered for order in one.orders]
         others = [one.order for one in engine.external.orders.values() if (one.holding, one.side) == (holding, side)]
         return sum((order.reserved for order in (*orders, *(order for order in others if order.stop_price))), ZERO)
 
@@ -257,9 +281,11 @@ class Parents:
 
 
 def _yields(older: IntentActor, newer: Parent) -> bool:
-    caller = newer.plan.caller
-    foreign = caller is not None and caller.confined and older.progress.owner != caller.name
-    return older.progress.number < newer.actor.progress.number and not foreign
+    return older.progress.number < newer.actor.progress.number and _may_cancel(newer.plan.caller, older)
+
+
+def _may_cancel(caller: Caller | None, actor: IntentActor) -> bool:
+    return caller is None or not caller.confined or actor.progress.owner == caller.name
 
 
 def _alike(one: Target, other: Target) -> bool:

@@ -174,3 +174,29 @@ async def test_a_leg_behind_an_unresolved_order_does_not_hold_up_the_rest(autoju
         status = await settle(rt, Basket(key="k", intents=[buy("a"), buy("b", symbol="BBB")]), 60)
     assert (status.code, rig.broker.positions) == ("incomplete", {"BBB": 10})
     assert "'lost'" in status.reason
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("leg", [buy("a"), Target(key="a", symbol="AAA", quantity=10)])
+@pytest.mark.parametrize(
+    ("which", "stopped"),
+    [({}, True), ({"strategy": "s"}, True), ({"strategy": "t"}, False), ({"owner": "another"}, False)],
+)
+async def test_cancelling_a_symbol_stops_its_legs_that_have_not_begun(which, stopped, leg, restart, autojump_clock):
+    rig = Rig(prices={"AAA": 100, "BBB": 100, "CCC": 100})
+    rig.broker.trade("CCC", "buy", 5)
+    rig.faults.next("late_arrival", seconds=5)
+    intents, aims = ([], [leg]) if isinstance(leg, Target) else ([leg], [])
+    basket = Basket(key="k", strategy="s", targets=aims, intents=[*intents, buy("b", 5, "BBB"), sell("c", 5, "CCC")])
+    async with rig.running() as rt:
+        await rt.submit(basket)
+        await trio.sleep(1)
+        await rt.cancel_all(symbol="aaa", **which)
+        if restart:
+            crash(rt)
+        else:
+            await rt.wait("k", 60)
+    async with rig.running() as rt:
+        status = await rt.wait("k", 60)
+    assert rig.broker.positions == ({"BBB": 5} if stopped else {"AAA": 10, "BBB": 5})
+    assert (status.state, status.code) == (("cancelled", "incomplete") if stopped else ("filled", "filled"))
