@@ -19,9 +19,11 @@ def signed(value: Decimal | None) -> Decimal:
 
 def amount(value: Decimal | None) -> Decimal:
     """Zero if it is absent, which is how venues write that too. Raises `ValueError` if it is negative or absurd."""
-    if (exact := signed(value or ZERO)) < ZERO:
+    if not value:
+        return ZERO
+    if value.is_signed():
         raise ValueError("an amount is negative")
-    return exact
+    return signed(value)
 
 
 def positive(value: Decimal | None) -> Decimal | None:

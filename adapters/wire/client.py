@@ -156,11 +156,10 @@ class Client:
         if credentials != self._credentials:
             self._headers = httpx.Headers({"user-agent": "tradeonce", **self.headers()}, "ascii")
             self._credentials = credentials
-        request = httpx.Request(method, self._url(target), stream=httpx.ByteStream(body))
-        request.headers = self._headers
+        request = httpx.Request(method, self._url(target), headers=self._headers, stream=httpx.ByteStream(body))
         response = await self._transport.handle_async_request(request)
         # httpx's own accessors would work out encodings that the transport has dealt with already.
-        headers = {name.decode().lower(): value.decode() for name, value in response.headers.raw}
+        headers = {name.decode(): value.decode() for name, value in response.headers.raw}
         reply = Reply(response.status_code, headers, b"".join(cast(httpx.ByteStream, response.stream)))
         if (date := reply.headers.get("date")) != self._date:
             self._date = date

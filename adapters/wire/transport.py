@@ -65,40 +65,33 @@ class Transport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         if (raw := request.headers.raw) != self._headers[0]:
             self._headers = raw, pyqwest.Headers(request.headers.multi_items())
-        headers = self._headers[1]
-        outgoing = pyqwest.Request(request.method, str(request.url), headers, await request.aread())
+        headers, stream = self._headers[1], request.stream
+        content = b"".join(stream) if type(stream) is httpx.ByteStream else await request.aread()
+        outgoing = pyqwest.Request(request.method, str(request.url), headers, content)
         try:
             reply = await self._pool.execute(outgoing)
         except _BROKEN as error:
             # Exactly these two mean a failure of DNS, TCP or TLS set-up. A subclass such as a reset would not.
             unsent = type(error) in (ConnectionError, pyqwest.ConnectTimeout)
             raise (httpx.ConnectError if unsent else httpx.ReadError)(_cause(error, request)) from None
+        status, fields, body = reply.status, reply.headers, bytearray()
+        length = None if "transfer-encoding" in fields else fields.get("content-length")
         try:
-            body = await self._body(reply)
-        except _BROKEN as error:
-            raise httpx.ReadError(_cause(error, request)) from None
-        finally:
-            # Dropping the reply frees its connection, which a traceback holding this frame would put off.
-            status, fields = reply.status, reply.headers
-            del reply
-        kept = [(name.encode(), value.encode()) for name, value in fields.items() if name != "content-encoding"]
-        return httpx.Response(status, headers=kept, stream=httpx.ByteStream(body))
-
-    async def _body(self, reply: pyqwest.Response) -> bytes:
-        body = bytearray()
-        length = reply.headers.get("content-length")
-        try:
-            if length != "0" and reply.status != 204:
+            if length != "0" and status != 204:
                 async for chunk in reply.content:
                     body += chunk
                     if len(body) > self._largest_reply:
                         raise httpx.ReadError(f"the reply is larger than {self._largest_reply:,} bytes")
                     # Asking for the end of a complete body would cost another trip to the library's thread.
-                    if str(len(body)) == length and "transfer-encoding" not in reply.headers:
+                    if str(len(body)) == length:
                         break
+        except _BROKEN as error:
+            raise httpx.ReadError(_cause(error, request)) from None
         finally:
+            # Dropping the reply frees its connection, which a traceback holding this frame would put off.
             del reply
-        return bytes(body)
+        kept = [(name.encode(), value.encode()) for name, value in fields.items() if name != "content-encoding"]
+        return httpx.Response(status, headers=kept, stream=httpx.ByteStream(bytes(body)))
 
     async def aclose(self) -> None:
         await self._pool.aclose()
