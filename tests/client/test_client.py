@@ -64,8 +64,9 @@ def test_forms_and_controls_through_the_blocking_client(daemon):
     with BlockingClient(daemon.url, token=TOKEN) as rt:
         target = Target(key="hold", symbol="SB", quantity=7)
         assert [order.intent.quantity for order in rt.preview(target).orders] == [7]
-        rt.submit(target)
-        assert rt.wait("hold").form == target
+        status = rt.submit(target, wait=60)
+        assert (status.state, status.form, status.repeat) == ("filled", target, False)
+        assert rt.wait("hold") == status
         assert [child.filled for child in rt.children("hold")] == [7]
         rt.halt(reason="lunch")
         assert rt.submit(buy("halted", "SC")).code == "halted"
