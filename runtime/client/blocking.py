@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from tradeonce.actors.limits import Limits
@@ -10,11 +11,15 @@ from tradeonce.actors.records import Entry, Event
 from tradeonce.actors.store import Store
 from tradeonce.actors.venue import Venue
 from tradeonce.adapters.secrets import Source
+from tradeonce.client.link import Unreachable
 from tradeonce.client.portal import Portal, blocking
 from tradeonce.client.remote import Client
 from tradeonce.embedded import Runtime
 
 _Inner = TypeVar("_Inner", Client, Runtime)
+
+# A call to the other thread costs as much as forty events.
+_AHEAD = 1000
 
 
 class _Calls(Portal[_Inner]):
@@ -42,13 +47,27 @@ class _Calls(Portal[_Inner]):
 
     def events(self, after: int = 0) -> Iterator[Event]:
         """Committed records past that sequence number, then new ones as they come."""
-        feed = self._inner.events(after)
+        feed, ready = self._inner.events(after), SimpleQueue[Event | None]()
 
-        async def following() -> Event | None:
-            return await anext(feed, None)
+        async def read_ahead() -> bool:
+            for _ in range(_AHEAD):
+                if (event := await anext(feed, None)) is None:
+                    return False
+                ready.put(event)
+            return True
 
-        while event := self._run(following):
-            yield event
+        while True:
+            with self._started(read_ahead) as reading:
+                reading.add_done_callback(lambda _: ready.put(None))
+                ended_unwatched = False
+                while event := ready.get():
+                    after = event.seq
+                    yield event
+                    ended_unwatched = reading.done()
+                if ended_unwatched and isinstance(reading.exception(), Unreachable):
+                    feed = self._inner.events(after)  # The daemon may have come back while the caller was busy.
+                elif not reading.result():
+                    return
 
 
 class BlockingClient(_Calls[Client]):

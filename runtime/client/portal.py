@@ -1,9 +1,9 @@
 """An event loop on a thread of its own, so that blocking code works whether or not its thread runs a loop."""
 
 import functools
-from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import CancelledError
-from contextlib import AbstractAsyncContextManager, ExitStack
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager
 from types import TracebackType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
@@ -48,12 +48,17 @@ class Portal(Generic[_Inner]):
         self.__exit__(None, None, None)
 
     def _run(self, call: Callable[[], Awaitable[_T]]) -> _T:
+        with self._started(call) as future:
+            return future.result()
+
+    @contextmanager
+    def _started(self, call: Callable[[], Awaitable[_T]]) -> Iterator[Future[_T]]:
         name = type(self).__name__
         if self._portal is None:
             raise NotRunning(f"this {name} is not open: use it as `with {name}(...) as rt`, or call open()")
         future = self._portal.start_task_soon(call)
         try:
-            return future.result()
+            yield future
         except CancelledError:
             raise NotRunning(f"this {name} was closed during the call") from None
         finally:
