@@ -5,7 +5,7 @@ from __future__ import annotations
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tradeonce.actors.exposure import Exposure, Side
 from tradeonce.actors.intent import BUY, SELL
@@ -46,19 +46,23 @@ class Book(Struct, frozen=True):
     restrictions: dict[str, str]
     halted: bool
     as_of: float | None
+    aliases: dict[str, str] = field(default_factory=dict)
+    """A holding is shown under each of its symbols, so that none reads as flat. This maps the others to its first."""
 
 
 def read_book(engine: Engine) -> Book:
     risk, passes, symbols, now = engine.risk, engine.reconciler.passes, engine.admission.symbols, engine.now()
-    holdings, restrictions = {}, {}
+    holdings, restrictions, aliases = {}, {}, {}
     for name, exposure in risk.account.items():
         theirs = None if passes.as_of is None else passes.theirs.get(name, ZERO)
         holding, restriction = _holding(exposure, theirs, now), risk.restriction(name)
-        for symbol in symbols(name):
+        first, *others = symbols(name)
+        for symbol in (first, *others):
             if holding.quantity or holding.buying or holding.selling or holding.realised_today or theirs or restriction:
                 holdings[symbol] = holding
             if restriction:
                 restrictions[symbol] = restriction[1]
+        aliases |= dict.fromkeys(others, first)
     strategies = {
         strategy: {
             symbol: one.position.quantity
@@ -78,6 +82,7 @@ def read_book(engine: Engine) -> Book:
         restrictions,
         risk.halt is not None,
         passes.as_of,
+        aliases,
     )
 
 

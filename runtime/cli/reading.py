@@ -55,10 +55,13 @@ async def book(session: Session) -> None:
         found = await rt.book()
     if session.screen.data(found):
         return
+    others: dict[str, list[str]] = {}
+    for alias, first in found.aliases.items():
+        others.setdefault(first, []).append(alias)
     heads = ("symbol", "position", "at broker", "cost", "buying", "selling", "unknown", "worst long", "worst short")
     rows = [
         (
-            symbol,
+            " = ".join([symbol, *others.get(symbol, ())]),
             one.quantity,
             one.broker_quantity,
             one.average_price and round(one.average_price, 8),
@@ -69,6 +72,7 @@ async def book(session: Session) -> None:
             one.worst_short if one.selling else None,
         )
         for symbol, one in sorted(found.holdings.items())
+        if symbol not in found.aliases
     ]
     session.screen.table(heads, rows, "No positions and no orders.")
     session.screen.say(

@@ -139,7 +139,8 @@ async def test_the_book_keeps_the_spelling_that_was_traded_by(runtime):
     async with runtime() as rt:
         assert (await trade(rt, buy("bare", symbol="INFY"))).state == "filled"
     async with runtime() as rt:
-        assert (await rt.book()).positions == {INFY: 10, "INFY": 10}
+        book = await rt.book()
+    assert (book.positions, book.aliases) == ({INFY: 10, "INFY": 10}, {"INFY": INFY})
 
 
 async def test_a_resting_order_is_followed_through_fills_an_edit_and_a_cancel(server, runtime):
