@@ -1,5 +1,6 @@
 """Large jobs and commands. Each takes a count and returns its timings."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import httpx
 from bench import history
 from bench.daemon import TOKEN, serving, stored_broker
 from bench.embedded import LIMITS, check_broker, rest, running
-from bench.harness import check, scratch
+from bench.harness import ROOT, check, scratch
 from bench.tour import Timings, replay
 from bench.workload import MARKET, orders, resting
 from tradeonce import Client, Runtime
@@ -133,6 +134,9 @@ async def export(count: int) -> Timings:
 
 async def commands(count: int) -> Timings:
     """Whole processes, from start to exit. They have no size, so the count is 1."""
+    # An installed package has its bytecode. A checkout may not, and PYTHONDONTWRITEBYTECODE keeps it so.
+    for package in ("actors", "adapters", "runtime"):
+        compileall.compile_dir(ROOT / package, quiet=1)
     timings = Timings()
     with scratch() as folder:
         for code in ("pass", "import tradeonce", "from tradeonce import Runtime", "from tradeonce import Client"):

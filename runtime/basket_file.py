@@ -7,6 +7,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -57,7 +58,8 @@ def read_rows(data: bytes, decimal: str | None = None) -> list[Row]:
     delimiter, place = _find_header(text)
     lines = list(_lines(text, delimiter, strict=True))
     above, (header_number, header), below = lines[:place], lines[place], lines[place + 1 :]
-    body = [(number, cells) for number, cells in below if not _is_aside(cells) and _named(cells) != _named(header)]
+    names = _named(header)
+    body = [(number, cells) for number, cells in below if not _is_aside(cells) and _named(cells) != names]
     if not 0 < len(body) <= MOST_LEGS:
         raise InvalidInput(f"a basket file has 1 to {MOST_LEGS:,} rows under its header, not {len(body):,}")
     table = _Table(header_number, header, body, delimiter, decimal)
@@ -181,12 +183,12 @@ class _Table:
 
 
 def _lines(text: str, delimiter: str, strict: bool = False) -> Iterator[_Line]:
-    number = 0
+    number, swallowed = 0, re.compile(f"[\r\n].*[{delimiter}].*[0-9]")
     try:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         for number, cells in enumerate(reader, 1):
             # A quote left open would swallow the rows after it.
-            if strict and any(re.search(f"[\r\n].*[{delimiter}].*[0-9]", cell) for cell in cells):
+            if strict and any(map(swallowed.search, cells)):
                 raise InvalidInput(f"row {number}: a quotation mark is not closed, so later rows are inside this one")
             yield number, [tidy(cell) for cell in cells]
     except csv.Error as error:
@@ -225,6 +227,7 @@ def _named(cells: list[str]) -> list[str | None]:
     return [_column(cell) for cell in cells]
 
 
+@lru_cache(maxsize=1024)
 def _column(cell: str) -> str | None:
     return _COLUMNS.get(_squashed(cell))
 

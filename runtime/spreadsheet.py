@@ -12,6 +12,12 @@ _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _CURRENCY = re.compile(r"^(?:US\$|[$€£¥₹]|USD|EUR|GBP|INR|RS\.?) ?| ?(?:[$€£¥₹]|USD|EUR|GBP|INR)$", re.IGNORECASE)
 _EITHER = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_INVISIBLE = dict.fromkeys([*range(0x200B, 0x2010), 0x2060, 0xFEFF])
+_TIDIED = _FULL_WIDTH | _INVISIBLE
+_WRAPPED = re.compile(r"""="(.*)"|"(.*)"|'(.*?)'?""")
+_NEGATIVE = re.compile(r"\((.*)\)|(.*[0-9%])-")
+_NOT_A_DIGIT = re.compile("[^0-9]")
+_NOT_TEXT = re.compile(r"\s*[-=+@'\uff0b\uff0d\uff1d\uff20]|[\t\r\n]|[0-9][-+0-9.,:/eE% ]*$")
 _TRUE = {"true", "yes", "y", "t", "1", "x", "wahr", "vrai", "verdadero", "vero"}
 _FALSE = {"false", "no", "n", "f", "0", "falsch", "faux", "falso"}
 
@@ -29,14 +35,14 @@ _FORMS = {mark: _written_with(mark) for mark in ".,"}
 
 def tidy(cell: str) -> str:
     """Without padding, invisible characters, or the wrapping that keeps a spreadsheet from changing it."""
-    text = " ".join(re.sub("[\u200b-\u200f\u2060\ufeff]", "", cell).translate(_FULL_WIDTH).split())
-    wrapped = re.fullmatch(r"""="(.*)"|"(.*)"|'(.*?)'?""", text)
+    text = " ".join(cell.translate(_TIDIED).split())
+    wrapped = _WRAPPED.fullmatch(text)
     return wrapped[wrapped.lastindex or 0].strip() if wrapped else text
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
     """The decimal marks that these numbers leave no doubt about."""
-    readings = (_readings(_bare(cell, money=True).rstrip("% ").lstrip("+-")) for cell in cells)
+    readings = (_readings(_bare(cell, money=True).rstrip("% ").lstrip("+-")) for cell in set(cells))
     return {mark for reading in readings if len(reading) == 1 for mark in reading}
 
 
@@ -83,12 +89,12 @@ def read_options(pairs: Iterable[str]) -> dict[str, str | int | bool] | None:
 
 def as_text(text: str) -> str:
     """An apostrophe goes before whatever a spreadsheet would run as a formula, or turn into a number or a date."""
-    return f"'{text}" if re.match(r"\s*[-=+@'\uff0b\uff0d\uff1d\uff20]|[\t\r\n]|[0-9][-+0-9.,:/eE% ]*$", text) else text
+    return f"'{text}" if _NOT_TEXT.match(text) else text
 
 
 def _bare(cell: str, money: bool) -> str:
     text = cell.translate(_SIGNS)
-    if negative := re.fullmatch(r"\((.*)\)|(.*[0-9%])-", text):
+    if negative := _NEGATIVE.fullmatch(text):
         text = f"-{negative[1] or negative[2]}"
     return _CURRENCY.sub("", text, count=1) if money else text
 
@@ -97,7 +103,7 @@ def _readings(text: str) -> dict[str, Decimal]:
     """The number under each decimal mark with which it makes sense."""
     found = {mark: form.fullmatch(text) for mark, form in _FORMS.items()}
     return {
-        mark: Decimal(f"0{re.sub('[^0-9]', '', match['units'])}.{match['part'] or ''}{match['power'] or ''}")
+        mark: Decimal(f"0{_NOT_A_DIGIT.sub('', match['units'])}.{match['part'] or ''}{match['power'] or ''}")
         for mark, match in found.items()
         if match and (match["units"] or match["part"])
     }

@@ -6,7 +6,6 @@ from collections.abc import Collection
 
 from tradeonce.actors.errors import JournalError
 from tradeonce.adapters.stores.sql import JournalUnreachable, SqlStore
-from tradeonce.adapters.stores.sqlite import SqliteStore
 
 __all__ = ["JournalUnreachable", "is_url", "store_for"]
 
@@ -21,6 +20,8 @@ def store_for(journal: str | os.PathLike[str], account: str | None = None, besid
     `beside` are the other accounts in its config, which are not this one under an old name.
     """
     if not is_url(journal):
+        from tradeonce.adapters.stores.sqlite import SqliteStore
+
         return SqliteStore(journal)
     url = os.fspath(journal).strip()
     if not url.startswith(("postgresql://", "postgres://")):

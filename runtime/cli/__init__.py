@@ -1,6 +1,9 @@
 """The `tradeonce` command. Commands import what they need when they run, so that start-up stays quick."""
 
+import atexit
+import gc
 import pkgutil
+import sys
 from importlib import import_module
 from typing import Annotated
 
@@ -34,6 +37,11 @@ def _about(
 
 
 def main() -> None:
+    # Most of a command's time goes on imports, which make no garbage, so collect seldom, and not at all on leaving.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    # httpx would otherwise load its own command line, with click, rich and pygments.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         app(prog_name="tradeonce")
     except TradeonceError as error:

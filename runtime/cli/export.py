@@ -40,6 +40,15 @@ async def export(
     """Write out intents, orders, fills or events. In CSV, text stays text in a spreadsheet."""
     import csv
 
+    from tradeonce.spreadsheet import as_text
+
+    def cell(name: str, value: object) -> str:
+        if value is None:
+            return ""
+        if isinstance(value, float) and name.endswith("at"):
+            return clock(value)
+        return plain(value) if isinstance(value, (Decimal, int)) else as_text(plain(value))
+
     lines = format == "jsonl" if format else session.json or (output is not None and "json" in output.suffix)
     async with AsyncExitStack() as stack:
         source: Client | Store
@@ -54,11 +63,10 @@ async def export(
         if not lines:
             table.writerow(columns)
         async for whole, sources in _rows(source, what):
-            row = {name: next((getattr(one, name) for one in sources if hasattr(one, name)), None) for name in columns}
             if lines:
-                file.write(as_json(whole or row) + "\n")
+                file.write(as_json(whole or dict(zip(columns, _values(columns, sources), strict=True))) + "\n")
             else:
-                table.writerow(_cell(name, value) for name, value in row.items())
+                table.writerow(map(cell, columns, _values(columns, sources)))
 
 
 async def _rows(source: "Client | Store", what: str) -> AsyncIterator[tuple[object, tuple[object, ...]]]:
@@ -114,12 +122,10 @@ async def _events(source: "Client | Store") -> AsyncIterator["Event"]:
                 return
 
 
-def _cell(name: str, value: object) -> str:
-    from tradeonce.spreadsheet import as_text
-
-    if isinstance(value, float) and name.endswith("at"):
-        return clock(value)
-    return plain(value) if isinstance(value, Decimal | int) else as_text(plain(value))
+def _values(columns: list[str], sources: tuple[object, ...]) -> list[object]:
+    """Each from the first source that has it, of one or two."""
+    first, last = sources[0], sources[-1]
+    return [getattr(first, name, getattr(last, name, None)) for name in columns]
 
 
 @contextmanager

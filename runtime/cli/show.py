@@ -4,16 +4,19 @@ import io
 import json
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from tradeonce.actors.errors import TradeonceError
 
 if TYPE_CHECKING:
     from tradeonce.actors.progress import Status
 
+# Fitting a table to a terminal takes about half a millisecond a row.
+_MOST_FITTED = 200
 _COLOURS = {
     **dict.fromkeys(("filled", "satisfied", "ok"), "green"),
     **dict.fromkeys(("denied", "rejected", "failed"), "red"),
@@ -23,11 +26,16 @@ _COLOURS = {
 
 def plain(value: object) -> str:
     if isinstance(value, Decimal):
-        from tradeonce.explain import figure
-
-        return figure(value)
+        return _figure()(value)
     text = "" if value is None else str(value)
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+@cache
+def _figure() -> Callable[[Decimal], str]:
+    from tradeonce.explain import figure
+
+    return figure
 
 
 def clock(at: float) -> str:
@@ -39,6 +47,40 @@ def as_json(value: object) -> str:
     import msgspec
 
     return json.dumps(msgspec.to_builtins(value))
+
+
+class _Column(NamedTuple):
+    head: str
+    cells: list[str]
+    numeric: bool
+
+    def padded(self, with_head: bool) -> list[str]:
+        cells = [self.head] * with_head + self.cells
+        widths = [len(cell) if cell.isascii() else _width(cell) for cell in cells]
+        widest = max(widths)
+        pad = str.rjust if self.numeric else str.ljust
+        return [pad(cell, len(cell) + widest - width) for cell, width in zip(cells, widths, strict=True)]
+
+
+def _width(text: str) -> int:
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _fit(columns: Sequence[_Column], with_heads: bool) -> None:
+    """In colour, and folded to the terminal's width."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, show_header=with_heads)
+    for column in columns:
+        table.add_column(Text(column.head), justify="right" if column.numeric else "left", overflow="fold")
+    styled = ([Text(cell, _COLOURS.get(cell, "") * (one.head == "state")) for cell in one.cells] for one in columns)
+    for row in zip(*styled, strict=True):
+        table.add_row(*row)
+    Console().print(table)
 
 
 class Screen:
@@ -66,19 +108,15 @@ class Screen:
         """Columns with nothing in them are left out."""
         if not (rows := list(rows)):
             return self.say(*filter(None, [empty]))
-        from rich.console import Console
-        from rich.table import Table
-        from rich.text import Text
-
-        table = Table(box=None, pad_edge=False, show_header=any(heads))
-        used = [index for index in range(len(heads)) if any(row[index] not in (None, "") for row in rows)]
-        for index in used:
-            numeric = any(isinstance(row[index], Decimal) for row in rows)
-            table.add_column(Text(heads[index]), justify="right" if numeric else "left", overflow="fold")
-        for row in rows:
-            cells = ((heads[index], plain(row[index])) for index in used)
-            table.add_row(*(Text(cell, _COLOURS.get(cell, "") if head == "state" else "") for head, cell in cells))
-        Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+        columns = [
+            _Column(head, [plain(value) for value in values], Decimal in set(map(type, values)))
+            for head, values in zip(heads, zip(*rows, strict=True), strict=True)
+            if any(value is not None and value != "" for value in values)
+        ]
+        if sys.stdout.isatty() and len(rows) <= _MOST_FITTED:
+            return _fit(columns, any(heads))
+        lines = zip(*(column.padded(any(heads)) for column in columns), strict=True)
+        print("\n".join("  ".join(cells).rstrip() for cells in lines), flush=True)
 
     def status(self, status: "Status") -> None:
         if self.data(status):

@@ -159,6 +159,15 @@ def test_start_up_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_a_call_loads_no_database_server_or_second_command_line():
+    heavy = {"litestar", "rich", "sqlite3"}
+    code = f"import atexit, sys, tradeonce.cli; atexit.register(lambda: print({heavy} & set(sys.modules)))"
+    with dead_address() as url:
+        line = ["list", "--url", url, "--token", "a-token", "--retry-for", "0"]
+        done = subprocess.run([sys.executable, "-c", f"{code}; tradeonce.cli.main()", *line], capture_output=True)
+    assert (done.returncode, done.stdout.split()) == (1, [b"set()"])
+
+
 def test_every_command_is_in_the_manual():
     page = (ROOT / "docs/cli.md").read_text("utf-8")
     assert [name for name in get_command(app).commands if not re.search(f"`{name}[ `]", page)] == []
