@@ -52,7 +52,7 @@ class Book(Struct, frozen=True):
 
 def read_book(engine: Engine) -> Book:
     risk, passes, symbols, now = engine.risk, engine.reconciler.passes, engine.admission.symbols, engine.now()
-    holdings, restrictions, aliases = {}, {}, {}
+    holdings, restrictions, aliases = {}, {}, dict[str, str]()
     for name, exposure in risk.account.items():
         theirs = None if passes.as_of is None else passes.theirs.get(name, ZERO)
         holding, restriction = _holding(exposure, theirs, now), risk.restriction(name)

@@ -146,23 +146,37 @@ def news(update: Update, twins: Twins, reason: str = "") -> Sequence[News]:
     return (stated,)
 
 
-def executions(rows: Iterable[Row], twins: Twins) -> list[Execution]:
-    """The trades among fill activities, oldest first. Those of one millisecond can be listed out of sequence."""
-    found = []
+Translated = dict[str, tuple[Row, tuple[bool, float, Decimal, Execution] | None]]
+"""By a row's ID: the row, and its trade after what orders it."""
+
+
+def executions(rows: Iterable[Row], twins: Twins, last: Translated | None = None) -> list[Execution]:
+    """The trades among fill activities, oldest first. Those of one millisecond can be listed out of sequence.
+
+    Reads overlap, so `last` keeps one read's translation for the next.
+    """
+    found, now = [], Translated()
     for row in rows:
-        kind = row.execution_type or row.type or "fill"
-        if row.activity_type not in (None, "FILL") or kind not in _FILLS + _AMENDMENTS:
-            continue
-        if not row.order_id or (kind in _FILLS and (row.qty is None or row.price is None or not row.id)):
-            raise ValueError("a fill lacks its ID, order, quantity or price")
-        previous = row.previous_execution_id or row.previous_id
-        trade = _execution(
-            kind, row.id, previous, row.order_id, names(row.symbol), row.side, row.qty, row.price, row.at
-        )
-        if trade:
-            found.append((trade.amends is not None, round(trade.at, 3), amount(row.cum_qty), trade))
+        kept = last.get(row.id) if last else None
+        _, entry = now[row.id] = kept if kept and kept[0] == row else (row, _translated(row))
+        if entry:
+            found.append(entry)
+    if last is not None:
+        last.clear()
+        last.update(now)
     found.sort(key=lambda entry: entry[:3])
     return [twins.named(trade, cumulative, streamed=False) for _, _, cumulative, trade in found]
+
+
+def _translated(row: Row) -> tuple[bool, float, Decimal, Execution] | None:
+    kind = row.execution_type or row.type or "fill"
+    if row.activity_type not in (None, "FILL") or kind not in _FILLS + _AMENDMENTS:
+        return None
+    if not row.order_id or (kind in _FILLS and (row.qty is None or row.price is None or not row.id)):
+        raise ValueError("a fill lacks its ID, order, quantity or price")
+    previous = row.previous_execution_id or row.previous_id
+    trade = _execution(kind, row.id, previous, row.order_id, names(row.symbol), row.side, row.qty, row.price, row.at)
+    return (trade.amends is not None, round(trade.at, 3), amount(row.cum_qty), trade) if trade else None
 
 
 def adjustments(rows: Iterable[Row]) -> list[Adjustment]:

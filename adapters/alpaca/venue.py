@@ -70,6 +70,7 @@ class Alpaca(Venue):
         self._feed = "" if feed is None else "?" + urlencode({"feed": label("feed", feed)})
         self._fees_due = -math.inf
         self._twins = Twins()
+        self._translated = facts.Translated()
 
     def __repr__(self) -> str:
         return f"Alpaca(url={str(self._rest.base)!r}, live={self.live})"
@@ -125,7 +126,7 @@ class Alpaca(Venue):
         self._twins.restore(renamed)
         rows, fills_place = await lists.since(self._rest, lists.FILLS, fills_place)
         with reading("Alpaca", "its fills"):
-            executions = facts.executions(rows, self._twins)
+            executions = facts.executions(rows, self._twins, self._translated)
         renamed = self._twins.renamed([facts.bare(row.id) for row in rows])
         fees: list[Adjustment] = []
         if cursor is None or anyio.current_time() >= self._fees_due:

@@ -29,7 +29,7 @@ class DayBook:
         self._order_rows, self._trade_rows = models.Rows(models.Order), models.Rows(models.Trade)
         self._orders: dict[str, models.Order] = {}
         self._trades: dict[str, list[models.Trade]] = {}
-        self._executions: dict[models.Trade, Execution] = {}
+        self._executions: dict[int, tuple[models.Trade, Execution]] = {}
         self._lookups = 0
 
     def _take_orders(self, body: bytes) -> dict[str, models.Order]:
@@ -54,15 +54,16 @@ class DayBook:
         # A tag never changes, so an earlier reading of the book will do if it has every order.
         if not self._trades.keys() <= self._orders.keys():
             await self._read_orders()
-        book, made = self._orders, self._executions
+        earlier, made = self._executions, {}
         with reading("Kite", "its trades"):
-            pairs = [
-                (one, made.get(one) or facts.execution(one, book.get(str(one.order_id)), at))
-                for one in trades
-                if one.quantity
-            ]
-        self._executions = {one: execution for one, execution in pairs if execution.client_id}
-        return tuple(execution for _, execution in pairs)
+            for one in trades:
+                # An unchanged row is the same object, which the pair keeps alive.
+                if (pair := earlier.get(id(one))) and pair[1].client_id:
+                    made[id(one)] = pair
+                elif one.quantity:
+                    made[id(one)] = one, facts.execution(one, self._orders.get(str(one.order_id)), at)
+        self._executions = made
+        return tuple(execution for _, execution in made.values())
 
     async def lookup(self, order: OrderRef) -> Report | None:
         """Only the whole book, read after the question, can say that there is no such order."""

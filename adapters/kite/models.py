@@ -28,7 +28,7 @@ class Placed(Struct):
     order_id: Id
 
 
-class Row(Struct, kw_only=True, frozen=True):
+class Row(Struct, kw_only=True):
     exchange: Word
     tradingsymbol: Word
     product: Word
@@ -39,7 +39,7 @@ class Row(Struct, kw_only=True, frozen=True):
         return Name(self.exchange, self.tradingsymbol, self.product)
 
 
-class Order(Row, kw_only=True, frozen=True):
+class Order(Row, kw_only=True):
     order_id: Id
     status: str | None = None
     transaction_type: Literal["BUY", "SELL"]
@@ -56,7 +56,7 @@ class Order(Row, kw_only=True, frozen=True):
     exchange_update_timestamp: str | None = None
 
 
-class Trade(Row, kw_only=True, frozen=True):
+class Trade(Row, kw_only=True):
     trade_id: Id
     order_id: Id
     transaction_type: Literal["BUY", "SELL"]
@@ -65,7 +65,7 @@ class Trade(Row, kw_only=True, frozen=True):
     exchange_timestamp: str | None = None
 
 
-class Position(Row, kw_only=True, frozen=True):
+class Position(Row, kw_only=True):
     quantity: Signed
     overnight_quantity: Signed | None = None
     sell_quantity: Count | None = None

@@ -54,6 +54,7 @@ class Views:
     def __init__(self, broker: Broker) -> None:
         self.broker = broker
         self.extras: dict[str, Json] = {}
+        self._activities: dict[str, Json] = {}
         for symbol in broker.prices:
             self._list(symbol)
 
@@ -123,6 +124,12 @@ class Views:
         return "oco" if first.sibling else "bracket" if first.legs else ""
 
     def activity(self, row: Trade | Fee) -> Json:
+        """Readers ask for the last minute again and again, and an activity never changes."""
+        if row.id not in self._activities:
+            self._activities[row.id] = self._activity(row)
+        return self._activities[row.id]
+
+    def _activity(self, row: Trade | Fee) -> Json:
         common = {"id": activity_id(row), "activity_type": activity_type(row)}
         if isinstance(row, Fee):
             return common | {
