@@ -79,7 +79,7 @@ class Engine:
 
     async def start(self, recovery: Recovery, opening: Opening | None) -> None:
         """Returns once the first pass has ended, well or not, or `start_timeout` has passed."""
-        for vital in (self.journal.run, self.journal.release_when_under_way, self.mailroom.run):
+        for vital in (*[self.journal.run] * self.store.depth, self.mailroom.run):
             self._spawn(vital, vital=True)
         self.mailroom.post(self._recover, recovery)
         if opening is not None:

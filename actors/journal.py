@@ -23,10 +23,11 @@ _WORTH_SPLITTING = 24
 _encode = msgspec.json.Encoder().encode
 
 
-class _Group(msgspec.Struct, frozen=True):
+class _Group(msgspec.Struct):
     batch: Batch
     effects: _Effects
     synced: anyio.Event
+    durable: bool = False
 
 
 class Journal:
@@ -42,12 +43,11 @@ class Journal:
         self._effects: _Effects = []
         self._batch = Batch()
         self._dirty = False
-        self._work = Signal()
         self._synced: anyio.Event | None = None
         self._groups: deque[_Group] = deque()
-        self._landed = 0
-        """1 while the first group is durable but not yet released."""
-        self._under_way = Signal()
+        """Sealed and not yet released, oldest first."""
+        self._unsent: deque[_Group] = deque()
+        self._idle: list[anyio.Event] = []
         self._split_at = 0
         self._seq = recovery.last_seq
         self.closed = False
@@ -70,7 +70,7 @@ class Journal:
         """The next commit. Whatever one turn adds to it is stored together."""
         if not self._dirty:
             self._dirty = True
-            self._work.wake()
+            self._wake()
         return self._batch
 
     @property
@@ -86,7 +86,7 @@ class Journal:
         self._facts[name] = fact
         if not self._dirty:
             self._dirty = True
-            self._work.wake()
+            self._wake()
 
     def record(self, *records: Record) -> None:
         """Write records that belong to no intent."""
@@ -105,9 +105,9 @@ class Journal:
         self._effects.append((then, progress, effects))
         if not self._dirty:
             self._dirty = True
-            self._work.wake()
-        elif len(self._effects) == self._split_at and not self._groups:
-            self._mailroom.post(self._seal)
+            self._wake()
+        elif len(self._effects) == self._split_at and len(self._groups) < 2:
+            self._mailroom.post(self._split)
         return batch
 
     def syncing(self) -> anyio.Event | None:
@@ -127,51 +127,53 @@ class Journal:
                 event.set()
         self.committed.wake()
 
+    def _wake(self) -> None:
+        if self._idle and (self._unsent or not self._groups):
+            self._idle.pop().set()
+
     def _seal(self) -> None:
         for name, fact in self._facts.items():
             self._batch.facts[name] = None if fact is None else _encode(fact).decode()
-        self._groups.append(_Group(self._batch, self._effects, self._synced or anyio.Event()))
+        group = _Group(self._batch, self._effects, self._synced or anyio.Event())
+        self._groups.append(group)
+        self._unsent.append(group)
         self._batch, self._effects, self._facts, self._synced, self._dirty = Batch(), [], {}, None, False
         self.sealed += 1
 
+    def _split(self) -> None:
+        """Callers that all wait for one commit would leave the loop idle during it, and the disk idle after it. So many
+        are kept in two groups, and each works while the other is being written."""
+        self._seal()
+        self._wake()
+
     async def run(self) -> None:
-        """Callers that all wait for one commit would leave the loop idle during it, and the disk idle after it. So a
-        large group that finds the disk idle is split, and each half then works while the other is being written."""
+        """One for each commit that the store can have under way.
+
+        A store's thread cannot start on a commit while the loop holds the GIL. With the next one queued already, it
+        does so as it reports the last, before that one's work is released.
+        """
         groups = self._groups
         while not self.closed:
-            if len(groups) == self._landed:
-                if not self._dirty:
-                    await self._work.wait()
-                    continue
+            if self._dirty and not groups:
                 self._seal()
-            group = groups[self._landed]
+            if not self._unsent:
+                self._idle.append(idle := anyio.Event())
+                await idle.wait()
+                continue
+            group = self._unsent.popleft()
             if group.batch != _EMPTY:
-                group.batch.under_way = self._under_way.wake if self._landed else None
                 began = anyio.current_time()
                 # A cancelled wait does not stop a commit, so its outcome must be waited for.
                 with anyio.CancelScope(shield=True):
                     await self._store.commit(group.batch)
                 self.commit_seconds = anyio.current_time() - began
-            self.commits += 1
-            self._split_at = len(group.effects) // 2 if len(group.effects) >= _WORTH_SPLITTING else 0
-            more = self._dirty or len(groups) > self._landed + 1
-            self._release()
-            self._landed = 1
-            if not (more and self._store.needs_gil and len(group.effects) >= _WORTH_SPLITTING // 2):
-                self._release()
-
-    async def release_when_under_way(self) -> None:
-        """The work that a commit releases would keep the GIL from the next commit's thread, so that goes first."""
-        while True:
-            await self._under_way.wait()
-            self._release()
-
-    def _release(self) -> None:
-        if self._landed:
-            self._landed = 0
-            group = self._groups.popleft()
-            self._mailroom.post(self._carry_out, group)
-            group.synced.set()
+            group.durable = True
+            steps = len(self._effects) + sum(len(one.effects) for one in groups)
+            self._split_at = steps // 2 if steps >= _WORTH_SPLITTING else 0
+            while groups and groups[0].durable:
+                self.commits += 1
+                self._mailroom.post(self._carry_out, group := groups.popleft())
+                group.synced.set()
 
     def _carry_out(self, group: _Group) -> None:
         for then, progress, effects in group.effects:

@@ -53,8 +53,6 @@ class Batch(Struct):
     external: dict[str, ExternalOrder | None] = {}
     facts: dict[str, str | None] = {}
     entries: list[Entry] = []
-    under_way: Callable[[], None] | None = None
-    """For a store that `needs_gil` to call, on the event loop, once the commit can go on without it."""
 
 
 class Recovery(Struct, frozen=True):
@@ -83,8 +81,8 @@ class Filter(Struct, frozen=True, kw_only=True):
 class Store(ABC):
     """Every failure is a `JournalError`. Reads see every commit that has returned."""
 
-    needs_gil = False
-    """Whether a commit runs on a thread, which cannot start while the event loop is busy."""
+    depth = 1
+    """How many commits may be under way. They are stored in the order asked, and none is after one that failed."""
     may_be_behind = False
     """Set by `open` if this may be an older copy of the journal, which lacks orders that were sent."""
     predecessor: str | None = None

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from contextlib import closing
 
+import anyio
 import pytest
 
 from tests.rig import buy, settle
+from tests.stores.helpers import opened
 from tradeonce import JournalError, JournalInUse, Runtime
 from tradeonce.actors.store import Batch
 from tradeonce.adapters.alpaca import Alpaca
@@ -176,3 +178,53 @@ async def test_no_secret_or_account_number_is_stored(path):
     assert status.orders[0].client_id.encode() in stored
     for secret in ("made-up-key", "made-up-secret", account):
         assert secret.encode() not in stored
+
+
+async def test_a_commit_queued_behind_a_failed_one_is_not_stored(tmp_path):
+    path, outcomes = tmp_path / "main.db", {}
+
+    async def commit(name, batch):
+        try:
+            outcomes[name] = await store.commit(batch)
+        except JournalError as error:
+            outcomes[name] = str(error)
+
+    async with opened(path) as store:
+        await store.commit(Batch(client_ids=[("c", 1)]))
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(_begin, commit, "first", Batch(client_ids=[("c", 2)]))
+            await tasks.start(_begin, commit, "second", Batch(facts={"later": "1"}))
+    assert ["UNIQUE" in outcomes[name] for name in ("first", "second")] == [True, True]
+    assert sql(path, "SELECT * FROM facts") == []
+
+
+async def _begin(call, *args, task_status):
+    task_status.started()
+    await call(*args)
+
+
+async def test_with_two_commits_under_way_no_order_leaves_before_it_is_stored(tmp_path):
+    path, paper, early, depths = tmp_path / "main.db", Paper(), [], [0]
+
+    class Counting(SqliteStore):
+        async def commit(self, batch):
+            depths.append(depths[-1] + 1)
+            await super().commit(batch)
+            depths.append(depths[-1] - 1)
+
+    def arrived(request):
+        if request.kind == "submit" and not sql(path, f"SELECT 1 FROM orders WHERE client_id = '{request.client_id}'"):
+            early.append(request)
+
+    async def caller(name):
+        for n in range(4):
+            assert (await rt.submit(buy(f"{name}-{n}", 1, limit_price=5), wait=60)).state == "filled"
+
+    paper.broker.on_request, seen = arrived, []
+    async with Runtime(Counting(path), paper) as rt:
+        rt.observe(lambda entries: seen.extend(event.seq for entry in entries for event in entry.events()))
+        async with anyio.create_task_group() as callers:
+            for name in range(64):
+                callers.start_soon(caller, name)
+    assert (max(depths), early, len(paper.broker.orders)) == (2, [], 256)
+    assert seen == list(range(seen[0], seen[0] + len(seen)))

@@ -4,26 +4,33 @@ import asyncio
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import aiosqlite
 import anyio
 
 from tradeonce.adapters.stores.sql import Row
 
+_T = TypeVar("_T")
 _OPTIONS: dict[str, Any] = {"uri": True, "isolation_level": None, "check_same_thread": False}
 
 
 class Connection(ABC):
     @abstractmethod
-    async def run(self, sql: str, parameters: Row = ()) -> Sequence[Row]: ...
+    async def call(self, function: Callable[..., _T], *args: object) -> _T:
+        """Run `function(database, *args)`. Calls queue on one thread, which goes from one to the next unasked."""
 
     @abstractmethod
     async def close(self) -> None: ...
 
-    @abstractmethod
-    async def define(self, name: str, function: Callable[[], None]) -> None:
-        """Make an SQL function that has `function` run soon on the event loop."""
+    async def run(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
+        return await self.call(_fetch, sql, parameters)
+
+
+def _fetch(database: sqlite3.Connection, sql: str, parameters: Row) -> Sequence[Row]:
+    return database.execute(sql, parameters).fetchall()
 
 
 async def connect(uri: str, timeout: float) -> Connection:
@@ -42,20 +49,17 @@ async def connect(uri: str, timeout: float) -> Connection:
 
 class _OnAiosqlite(Connection):
     def __init__(self, connection: aiosqlite.Connection) -> None:
-        self._connection = connection
+        self._connection: Any = connection
 
-    async def run(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
+    async def call(self, function: Callable[..., _T], *args: object) -> _T:
         try:
-            return list(await self._connection.execute_fetchall(sql, parameters))
+            result: _T = await self._connection._execute(function, self._connection._conn, *args)
         except ValueError as error:
             raise sqlite3.ProgrammingError(str(error)) from None
+        return result
 
     async def close(self) -> None:
         await self._connection.close()
-
-    async def define(self, name: str, function: Callable[[], None]) -> None:
-        loop = asyncio.get_running_loop()
-        await self._connection.create_function(name, 0, lambda: bool(loop.call_soon_threadsafe(function)))
 
 
 class _OnWorkerThread(Connection):
@@ -63,19 +67,22 @@ class _OnWorkerThread(Connection):
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self._one_at_a_time = anyio.CapacityLimiter(1)
+        self._thread = ThreadPoolExecutor(1, "tradeonce-journal")
 
-    async def run(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
-        return await anyio.to_thread.run_sync(self._fetch, sql, parameters, limiter=self._one_at_a_time)
-
-    def _fetch(self, sql: str, parameters: Row) -> Sequence[Row]:
-        return self._connection.execute(sql, parameters).fetchall()
-
-    async def close(self) -> None:
-        await anyio.to_thread.run_sync(self._connection.close, limiter=self._one_at_a_time)
-
-    async def define(self, name: str, function: Callable[[], None]) -> None:
+    async def call(self, function: Callable[..., _T], *args: object) -> _T:
         import trio
 
-        token = trio.lowlevel.current_trio_token()
-        self._connection.create_function(name, 0, lambda: token.run_sync_soon(function))
+        task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
+        try:
+            future = self._thread.submit(function, self._connection, *args)
+        except RuntimeError as error:
+            raise sqlite3.ProgrammingError(str(error)) from None
+        future.add_done_callback(lambda _: token.run_sync_soon(trio.lowlevel.reschedule, task))
+        await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        return future.result()
+
+    async def close(self) -> None:
+        # A snapshot's readers share one connection, so it may be closed already.
+        with suppress(sqlite3.ProgrammingError):
+            await self.call(sqlite3.Connection.close)
+        self._thread.shutdown(wait=False)

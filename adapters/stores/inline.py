@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import anyio
 
@@ -9,6 +10,8 @@ from tradeonce.actors.store import Batch
 from tradeonce.adapters.stores.connections import Connection
 from tradeonce.adapters.stores.sql import Row
 from tradeonce.adapters.stores.sqlite import SqliteStore
+
+_T = TypeVar("_T")
 
 
 class Disk(Connection):
@@ -23,20 +26,17 @@ class Disk(Connection):
         self.database.backup(backup.database)
         return backup
 
-    async def run(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
-        return self.database.execute(sql, parameters).fetchall()
+    async def call(self, function: Callable[..., _T], *args: object) -> _T:
+        return function(self.database, *args)
 
     async def close(self) -> None:
         pass
-
-    async def define(self, name: str, function: Callable[[], None]) -> None:
-        self.database.create_function(name, 0, function)
 
 
 class InlineStore(SqliteStore):
     """It takes no lock, so a second store on the same disk fences the first."""
 
-    needs_gil = False
+    depth = 1
 
     def __init__(self, disk: Disk, commit_seconds: float = 0.001) -> None:
         super().__init__("simulated.db")

@@ -1,7 +1,7 @@
 """What every SQL journal shares: how a batch becomes rows, and every read."""
 
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from itertools import takewhile
 from typing import Any, Self, TypeVar
@@ -86,7 +86,7 @@ class SqlStore(Store):
         """Become the only writer, even of a retired journal."""
 
     @abstractmethod
-    async def write(self, tables: Tables, under_way: Callable[[], None] | None = None) -> None:
+    async def write(self, tables: Tables) -> None:
         """Commit what `rows` gives, and under `pruned`, sequence numbers with new bodies. Writes take turns."""
 
     @abstractmethod
@@ -140,7 +140,7 @@ class SqlStore(Store):
             await self.close()
 
     async def commit(self, batch: Batch) -> None:
-        await self.write(rows(batch), batch.under_way)
+        await self.write(rows(batch))
 
     async def prune(self, before: float, after: int) -> int:
         old = list(takewhile(lambda entry: entry.at < before, await self.entries(after, _PRUNE_PAGE)))

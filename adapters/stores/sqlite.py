@@ -9,7 +9,7 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,7 @@ from tradeonce.actors.store import Batch
 from tradeonce.adapters.stores.connections import Connection, connect
 from tradeonce.adapters.stores.mark import Mark
 from tradeonce.adapters.stores.schema import FORMAT, TABLES, definitions
-from tradeonce.adapters.stores.sql import Row, SqlStore, Tables
+from tradeonce.adapters.stores.sql import Row, SqlStore, Tables, rows
 
 APPLICATION_ID = int.from_bytes(b"tr1x")
 
@@ -39,7 +39,7 @@ SCHEMA = (
 
 _CELLS = [f"new.{letter}" for letter in "abcdefgh"]
 _WRITES = {
-    "writer": "SELECT RAISE(ABORT, 'fenced') FROM writer WHERE epoch != new.a; SELECT under_way() WHERE new.b",
+    "writer": "SELECT RAISE(ABORT, 'fenced') FROM writer WHERE epoch != new.a",
     **{
         name: f"INSERT INTO {name} VALUES ({', '.join(_CELLS[: len(table.columns)])}) {table.on_conflict}"
         for name, table in TABLES.items()
@@ -50,13 +50,14 @@ _WRITES = {
 }
 _KINDS = {table: kind for kind, table in enumerate(_WRITES, 1)}
 _WIDTH = 9
+_TAILS = {table: [(0,) * (_WIDTH - 1 - used) + (kind,) for used in range(_WIDTH)] for table, kind in _KINDS.items()}
 _MOST_ROWS = 1024
 _DURABLE = {"journal_mode": "wal", "synchronous": 2, "fullfsync": 1}
 
 
 class SqliteStore(SqlStore):
     among = "IN (SELECT replace(replace(value, char(1, 1), char(0)), char(1, 2), char(1)) FROM json_each(?))"
-    needs_gil = True
+    depth = 2
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if os.fspath(path) in ("", ":memory:"):
@@ -66,7 +67,7 @@ class SqliteStore(SqlStore):
         self._epoch = 0
         self._inode = 0
         self._mark: Mark | None = None
-        self._under_way: Callable[[], None] | None = None
+        self._failure: BaseException | None = None
 
     def __str__(self) -> str:
         return str(self.path)
@@ -134,13 +135,12 @@ class SqliteStore(SqlStore):
             self.may_be_behind = not is_new and (mark.inode != self._inode or mark.seq > (last or 0))
 
     async def _become_writer(self, writer: Connection, is_new: bool) -> None:
-        self._turn = anyio.Lock(fast_acquire=True)
+        self._failure = None
         await writer.run("BEGIN IMMEDIATE")
         for statement in (*(SCHEMA if is_new else ()), "UPDATE writer SET epoch = epoch + 1"):
             await writer.run(statement)
         [(self._epoch,)] = await writer.run("SELECT epoch FROM writer")
         await writer.run("COMMIT")
-        await writer.define("under_way", lambda: self._under_way() if self._under_way else None)
         await writer.run(
             f"CREATE TEMP VIEW IF NOT EXISTS batch (a, b, c, d, e, f, g, h, kind) AS SELECT {', '.join('0' * _WIDTH)}"
         )
@@ -157,7 +157,7 @@ class SqliteStore(SqlStore):
                 await self._connections.popitem()[1].close()
 
     async def commit(self, batch: Batch) -> None:
-        await super().commit(batch)
+        await self.write(rows(batch))
         if self._mark is not None and batch.entries:
             with self._failing("written"):
                 self._check_in_place()
@@ -170,29 +170,37 @@ class SqliteStore(SqlStore):
                 return
         raise JournalError(f"the journal {self.path} was deleted or replaced while in use")
 
-    async def write(self, tables: Tables, under_way: Callable[[], None] | None = None) -> None:
-        values: list[object] = []
-        for table, found in {"writer": [(self._epoch, int(under_way is not None))], **tables}.items():
+    async def write(self, tables: Tables) -> None:
+        values: list[object] = [self._epoch, *_TAILS["writer"][1]]
+        for table, found in tables.items():
             if found:
-                tail = (0,) * (_WIDTH - 1 - len(found[0])) + (_KINDS[table],)
+                tail = _TAILS[table][len(found[0])]
                 for row in found:
                     values += row
                     values += tail
-        writer, most = self._connection("writer"), _MOST_ROWS * _WIDTH
-        async with self._turn:
-            self._under_way = under_way
-            try:
-                if len(values) <= most:
-                    await writer.run(*_insert(values))
-                    return
-                await writer.run("BEGIN IMMEDIATE")
-                for start in range(0, len(values), most):
-                    await writer.run(*_insert(values[start : start + most]))
-                await writer.run("COMMIT")
-            except sqlite3.Error as error:
-                with suppress(sqlite3.Error):
-                    await writer.run("ROLLBACK")
-                raise self._explain(error, "written") from None
+        try:
+            await self._connection("writer").call(self._store, values)
+        except sqlite3.Error as error:
+            raise self._explain(error, "written") from None
+
+    def _store(self, database: sqlite3.Connection, values: list[object]) -> None:
+        """On the writer's thread. A commit that was queued behind a failed one would leave a gap."""
+        if self._failure is not None:
+            raise self._failure
+        most = _MOST_ROWS * _WIDTH
+        try:
+            if len(values) <= most:
+                database.execute(*_insert(values))
+                return
+            database.execute("BEGIN IMMEDIATE")
+            for start in range(0, len(values), most):
+                database.execute(*_insert(values[start : start + most]))
+            database.execute("COMMIT")
+        except BaseException as error:
+            self._failure = error
+            with suppress(sqlite3.Error):
+                database.execute("ROLLBACK")
+            raise
 
     async def query(self, sql: str, parameters: Row = (), *, urgent: bool = False) -> Sequence[Row]:
         try:
@@ -299,7 +307,8 @@ def _insert(values: list[object]) -> tuple[str, list[object]]:
     count = len(values) // _WIDTH
     step = 1 << max(count.bit_length() - 4, 0)
     padded = -(-count // step) * step
-    return _statement(padded), values + [0] * ((padded - count) * _WIDTH)
+    values += [0] * ((padded - count) * _WIDTH)
+    return _statement(padded), values
 
 
 @cache

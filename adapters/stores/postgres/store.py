@@ -172,7 +172,7 @@ class PostgresStore(SqlStore):
     def may_send(self) -> bool:
         return self._lease is not None and self._lease.left > 0
 
-    async def write(self, tables: Tables, under_way: Callable[[], None] | None = None) -> None:
+    async def write(self, tables: Tables) -> None:
         link, lease = self._link("writer"), self._lease
         assert lease is not None
         payload = msgspec.json.encode(tables)
