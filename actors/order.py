@@ -94,7 +94,10 @@ def merge(order: Order, news: Report | Execution) -> tuple[Order, list[Execution
     for execution in news.executions if isinstance(news, Report) else (news,):
         if not fills or all(fill.id != execution.id for fill in fills):
             fresh.append(execution)
-            fee = sum((-moved for holding, moved in execution.moves if holding == execution.holding), ZERO)
+            fee = ZERO
+            for holding, moved in execution.moves:
+                if holding == execution.holding:
+                    fee -= moved
             fills += (Fill(execution.id, execution.quantity, execution.price, execution.at, execution.amends, fee),)
 
     filled, value, lowered = _tally(fills)
