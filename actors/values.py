@@ -29,14 +29,15 @@ def number(name: str, value: object) -> Decimal:
         raise InvalidInput(f"{name} must be a number, not {type(value).__name__}")
     try:
         text = str(value)
-        result = Decimal(text)
+        result = value if type(value) is Decimal else Decimal(text)
     except (InvalidOperation, ValueError):
         raise InvalidInput(f"{name} must be a number such as 100 or 187.20, not {_brief(value)}") from None
     if not result.is_finite():
         raise InvalidInput(f"{name} must be finite, not {_brief(value)}")
-    if result.copy_abs() >= LARGEST:
-        raise InvalidInput(f"{name} must be less than {LARGEST:,}, not {_brief(value)}")
+    # Shorter text can be neither too large nor too fine.
     if len(text) > PLACES or "e" in text or "E" in text:
+        if result.copy_abs() >= LARGEST:
+            raise InvalidInput(f"{name} must be less than {LARGEST:,}, not {_brief(value)}")
         units, _, fraction = (format(result, "f") if result.adjusted() > -100 else "." + "1" * 100).partition(".")
         if len(fraction.rstrip("0")) > PLACES:
             raise InvalidInput(f"{name} {_brief(value)} has more than {PLACES} decimal places; round it first")

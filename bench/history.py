@@ -70,6 +70,8 @@ async def start(journal: str, live: int) -> Figures:
     """Memory is read once the work that start-up leaves in the background has ended."""
     paper = broker_of(journal)
     placed = len(paper.broker.orders)
+    # The first wait imports anyio's back end.
+    await anyio.sleep(0)
     with Stopwatch() as watch:
         rt = await Runtime(journal, paper, limits=LIMITS).__aenter__()
     try:
