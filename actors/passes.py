@@ -16,7 +16,7 @@ from tradeonce.actors.compare import Finding, Mark, Suspect, bounds, compare, ma
 from tradeonce.actors.errors import TradeonceError, VenueError
 from tradeonce.actors.intent import BUY, SELL
 from tradeonce.actors.intent_actor import IntentActor
-from tradeonce.actors.states import NOT_PLACED, UNKNOWN, WORKING
+from tradeonce.actors.states import FILLED, NOT_PLACED, UNKNOWN, WORKING
 from tradeonce.actors.step import order_ref
 from tradeonce.actors.store import ExternalOrder
 from tradeonce.actors.values import ZERO
@@ -111,7 +111,10 @@ class Passes:
         reports = await engine.venue.recent_orders(since - _MARGIN)
         # Other people's finished orders reach us as executions; their totals may predate the opening position.
         wanted = [one for one in reports if made(one.client_id) or one.broker_id in known or owner(one)]
-        await engine.directory.deliver([report for report in wanted if self._is_news(report)])
+        # Nor is a finished intent reloaded to hear that its order filled: a late fill would be an execution.
+        filled = [one.broker_id for one in wanted if one.state is FILLED and not owner(one)]
+        booked = await engine.store.owned(filled) if filled else set()
+        await engine.directory.deliver([one for one in wanted if one.broker_id not in booked and self._is_news(one)])
 
     async def _look_up(
         self, ours: list[tuple[IntentActor, int]], others: list[str], listed: set[str]

@@ -137,6 +137,10 @@ class Store(ABC):
         """A set that holds those of `executions` that are stored."""
 
     @abstractmethod
+    async def owned(self, broker_ids: Collection[str]) -> set[str]:
+        """Those of these orders that belong to an intent."""
+
+    @abstractmethod
     async def keys(self, after: str, limit: int) -> list[str]:
         """Intents' keys, in the store's own order of text."""
 

@@ -194,6 +194,10 @@ class SqlStore(Store):
         found = await self.query(sql, [self.array({key[0] for key in executions})], urgent=True)
         return {(row[0], row[1], row[2]) for row in found}
 
+    async def owned(self, broker_ids: Collection[str]) -> set[str]:
+        sql = f"SELECT broker_id FROM broker_orders WHERE broker_id {self.among}"
+        return {row[0] for row in await self.query(sql, [self.array(broker_ids)], urgent=True)}
+
     async def keys(self, after: str, limit: int) -> list[str]:
         # In this order they come from their index, which is a fortieth the size of the table.
         found = await self.query("SELECT key FROM intents WHERE key > ? ORDER BY key LIMIT ?", [after, limit])

@@ -347,3 +347,17 @@ async def test_d6_waiters_return_and_the_feed_ends_with_what_the_drain_committed
     assert [status.state for status in statuses] == ["working"]
     assert rig.broker.positions == {"AAA": 10}
     assert [event.key for event in events if event.kind == "executed"] == ["late"]
+
+
+async def test_d5_a_restart_reloads_only_the_finished_intents_that_have_news(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        for n in range(5):
+            await settle(rt, buy(f"k{n}"))
+        await settle(rt, buy("late", limit_price=90))
+        await rt.cancel("late")
+    rig.broker.fill(rig.broker.orders[-1], 10)
+    async with rig.running() as rt:
+        assert [actor.progress.intent.key for actor in rt._supervisor.engine.directory.in_memory()] == ["late"]
+        assert (await rt.status("late")).filled == 10
+        assert (await rt.book()).positions == {"AAA": 60}
