@@ -26,11 +26,15 @@ async def check_recovery(world: World) -> None:
     if (live := process.engine) is None or live.journal.closed or not live.journal.idle or process.fenced:
         return
     intents, expected = {key: actor.progress for key, actor in live.directory.live.items()}, _state(live)
+    sealed = live.journal.sealed
     try:
         recovery = await process.store.recover()
     except JournalError:
         if process.engine is live:
             raise
+        return
+    if live.journal.sealed != sealed:
+        # The read may hold some of a later commit.
         return
     world.timeline.reached["rebuilt"] += 1
     async with anyio.create_task_group() as tasks:
