@@ -84,7 +84,7 @@ class Engine:
         self.mailroom.post(self._recover, recovery)
         if opening is not None:
             self.mailroom.post(self._open, opening)
-        oldest = self.external.lookout.oldest()
+        oldest = self.external.lookout.oldest(recovery.intents)
         for progress in recovery.intents:
             if any(order.state in (PREPARED, SUBMITTING, UNKNOWN) for order in progress.orders):
                 oldest[progress.holding] = min(progress.created_at, oldest.get(progress.holding, progress.created_at))

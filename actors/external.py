@@ -200,7 +200,7 @@ class ExternalActivity:
         if engine.journal.idle:
             self._unsaved.clear()
             self._adjustments.clear()
-        suspects = self.lookout.suspects()
+        suspects = self.lookout.suspects() if self.orders else set()
         for one in () if self._pins else list(self.orders.values()):
             if (one.holding, one.side) in suspects:
                 continue

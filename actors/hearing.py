@@ -1,7 +1,5 @@
 """How an intent takes in the broker's news: F2, F3, and R2's outside edits."""
 
-from typing import TypeGuard
-
 from msgspec.structs import replace
 
 from tradeonce.actors.messages import Absorb, Reconcile, SendQuery
@@ -26,16 +24,17 @@ _OVERDUE_AFTER = 1.0
 _FACTS = ("broker_id", "filled", "value", "fills", "total", "terms_at", "ended", "ended_at", "detail")
 
 
-def hear(step: Step, news: Report | Execution, cause: str = "news", index: int | None = None) -> None:
+def hear(
+    step: Step, news: Report | Execution, cause: str = "news", index: int | None = None, nested: bool = False
+) -> None:
     if index is None or step.orders[index].broker_id not in (None, news.broker_id):
         index = _find(step, news.broker_id, news.client_id)
     if index is None:
         replaces = news.replaces if isinstance(news, Report) else None
         index = _join(step, first_seen(news, step.now, news.client_id, replaces), cause)
     before = step.orders[index]
-    if step.progress.terms.oco_stop_price is not None and _hides_its_stop(news, step, before, cause):
-        news = replace(news, state=ACKNOWLEDGED)
-        step.effects.append(SendQuery(index, replace(step.ref(index), broker_id=news.broker_id)))
+    if step.progress.terms.oco_stop_price is not None and isinstance(news, Report) and not (news.legs or nested):
+        news = _half_of_a_pair(step, index, news, cause)
     order, fresh = merge(before, news)
     if order.state is CANCELLED and (before.state is REPLACED or step.progress.child_deadline is not None):
         order = replace(order, state=REPLACED)
@@ -49,9 +48,11 @@ def hear(step: Step, news: Report | Execution, cause: str = "news", index: int |
     for leg in news.legs if isinstance(news, Report) else ():
         if _find(step, leg.broker_id, None) is None:
             _join(step, replace(first_seen(leg, step.now, leg.client_id, news.broker_id), linked=True), cause)
-        hear(step, leg, cause)
+        hear(step, leg, cause, nested=True)
     if isinstance(news, Report) and news.state is REPLACED:
         _follow(step, index, news.replaced_by, cause)
+    if step.progress.terms.oco_stop_price is not None and isinstance(news, Report):
+        _trace_back(step, news, cause)
 
 
 def absorb(step: Step, message: Absorb) -> None:
@@ -62,6 +63,11 @@ def absorb(step: Step, message: Absorb) -> None:
         found = replace(found, state=PARTIALLY_FILLED if found.filled else ACKNOWLEDGED, ended=None, ended_at=0.0)
     index = _find(step, found.broker_id, found.client_id)
     if index is None:
+        terms = step.progress.terms
+        if terms.oco_stop_price is not None and not (message.issued or found.linked) and found.filled < terms.quantity:
+            # It may stand for earlier stops too, so until it is looked up it may have traded all there is.
+            state, most = PARTIALLY_FILLED if found.filled else ACKNOWLEDGED, max(found.quantity, terms.quantity)
+            found = replace(found, state=state, quantity=most, terms_at=None, ended=None, ended_at=0.0)
         _join(step, found, "matched", ours=message.issued > 0)
         step.update(issued=max(step.progress.issued, message.issued), verdict=None)
         return
@@ -90,16 +96,19 @@ def _goes_on(step: Step, order: Order) -> bool:
     return order.state is REPLACED or (order.state is CANCELLED and step.progress.terms.oco_stop_price is not None)
 
 
-def _hides_its_stop(news: Report | Execution, step: Step, order: Order, cause: str) -> TypeGuard[Report]:
-    """A pair's limit order may have been cancelled because its stop filled, and only a lookup must name that stop."""
-    return (
-        isinstance(news, Report)
-        and news.state is CANCELLED
-        and not (news.legs or cause.startswith("query"))
-        and order.state in LIVE
-        and order.sends > 0
-        and order is step.orders[-1]
-    )
+def _half_of_a_pair(step: Step, index: int, news: Report, cause: str) -> Report:
+    """X2: one of a pair ends or shrinks when the other fills, so that is not believed until a lookup shows both."""
+    order, asked = step.orders[index], cause.startswith("query")
+    if news.state is CANCELLED and not asked and order.state in LIVE and order.sends and order is step.orders[-1]:
+        step.effects.append(SendQuery(index, replace(step.ref(index), broker_id=news.broker_id)))
+        return replace(news, state=ACKNOWLEDGED)
+    if news.quantity is not None and news.quantity < order.quantity and news.state in WORKING and order.reserved:
+        others = [place for place, other in enumerate(step.orders) if other.linked and other.state in WORKING]
+        heard = sum(other.filled for other in step.orders) - order.filled
+        if others and order.terms_at is not None and heard + news.quantity < step.progress.terms.quantity:
+            step.effects += [SendQuery(place, step.ref(place)) for place in (() if asked else (index, *others))]
+            return replace(news, quantity=None)
+    return news
 
 
 def _find(step: Step, broker_id: str | None, client_id: str | None) -> int | None:
@@ -144,6 +153,13 @@ def _follow(step: Step, index: int, successor: str | None, cause: str) -> None:
         state = PARTIALLY_FILLED if seen.filled else ACKNOWLEDGED
         step.put(place, replace(seen, state=state, quantity=quantity), cause)
         _react(step, place, seen)
+
+
+def _trace_back(step: Step, news: Report, cause: str) -> None:
+    """A pair names only its latest stop. One that a person replaced before we saw it may have traded all there is."""
+    if news.replaces is not None and all(order.broker_id != news.replaces for order in step.orders):
+        blank = Order(None, ACKNOWLEDGED, step.progress.terms.quantity, step.now, broker_id=news.replaces)
+        step.check_later(step.add(blank, cause))
 
 
 def _react(step: Step, index: int, before: Order) -> None:

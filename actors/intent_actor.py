@@ -96,7 +96,7 @@ class IntentActor:
             if before is None or before.broker_id != after.broker_id:
                 engine.directory.index(self, before, after, batch)
             if type(message) is m.Absorb:
-                if after.filled and (before is None or before.broker_id is None):
+                if after.filled and (before is None or before.broker_id is None or not before.filled):
                     risk.reassign(holding, after, now, terms)
             elif before is not None and (after.filled != before.filled or after.value != before.value):
                 risk.book(holding, terms.side, after.filled - before.filled, after.value - before.value, now, terms)
@@ -112,6 +112,8 @@ class IntentActor:
             ):
                 risk.note_outcome(terms, holding, after, now)
                 alert_on_move(engine, progress, before, after)
+        if terms.oco_stop_price is not None:
+            engine.external.lookout.follow_pair(progress, step.moves)
         for record in step.records:
             if type(record) is Executed:
                 engine.external.count(record.execution, batch)
@@ -171,6 +173,10 @@ class IntentActor:
             self.absorb(leg.broker_id, leg.client_id, news.broker_id, linked=True)
             if leg.replaced_by is not None:
                 self.absorb(leg.replaced_by, None, leg.broker_id)
+        if isinstance(news, Report) and self.progress.terms.oco_stop_price is not None:
+            for report in (news, *news.legs):
+                if report.replaces is not None:
+                    self.absorb(report.replaces, None, report.broker_id)
 
     def absorb(
         self, broker_id: str, client_id: str | None, parent: str | None, issued: int = 0, linked: bool = False

@@ -1,11 +1,13 @@
-"""U4: the watch on orders that were ended by a judgement, and not by the broker.
+"""U4 and R2: the watch on orders that have ended without the broker having shown all of them.
 
-Such an order usually gives itself away by its client order ID. But if it trades through a linked stop or a person's
-replacement and ends unseen, no news bears that ID, so it is looked up whenever somebody else seems to trade its way.
+One that was declared not placed usually gives itself away by its client order ID. But if it trades through a linked
+stop or a person's replacement and ends unseen, no news bears that ID. So it is looked up whenever somebody else seems
+to trade its way.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import anyio
@@ -14,9 +16,11 @@ from msgspec import Struct
 from tradeonce.actors.errors import VenueError
 from tradeonce.actors.exposure import DAY
 from tradeonce.actors.messages import Queried, Resolve
-from tradeonce.actors.states import UNKNOWN
+from tradeonce.actors.order import Order
+from tradeonce.actors.progress import Progress
+from tradeonce.actors.states import LIVE, UNKNOWN, WORKING
 from tradeonce.actors.step import order_ref
-from tradeonce.actors.venue import OrderRef
+from tradeonce.actors.venue import OrderRef, Report
 
 if TYPE_CHECKING:
     from tradeonce.actors.engine import Engine
@@ -42,24 +46,37 @@ class Lookout:
         self._suspected = dict.fromkeys(self._watched, anyio.current_time())
         """When each last had cause to be looked up. Anything may have happened before this start."""
 
-    def oldest(self) -> dict[str, float]:
-        """For each holding, when its first watched order was sent."""
-        newest_first = sorted(self._watched.values(), key=lambda one: -one.ref.created_at)
-        return {one.holding: one.ref.created_at for one in newest_first}
+    def oldest(self, intents: Iterable[Progress]) -> dict[str, float]:
+        """For each holding, since when its external orders may be ours."""
+        since = [(one.ref.created_at, one.holding) for one in self._watched.values()]
+        since += [(one.created_at, one.holding) for one in intents if _is_partly_seen(one)]
+        return {holding: at for at, holding in sorted(since, reverse=True)}
 
     def resolve(self, actor: IntentActor, message: Resolve) -> None:
         """End an unknown order, and watch it from the same commit on."""
-        progress = actor.progress
-        order, terms = progress.orders[message.index], progress.intent
+        before = actor.progress.orders[message.index]
         actor.receive(message)
-        if order.state is UNKNOWN and actor.progress.orders[message.index].state is not UNKNOWN:
-            ref, until = order_ref(terms.symbol, order), self._engine.now() + DAY
-            one = self._watched[order.name] = _Watched(
-                terms.key, message.index, progress.holding, terms.side, ref, until
-            )
-            self._engine.journal.set(f"watched:{order.name}", one)
-            # The lookup that the judgement rests on may have been behind.
-            self._suspected[order.name] = anyio.current_time()
+        if before.state is UNKNOWN and actor.progress.orders[message.index].state is not UNKNOWN:
+            self.watch(actor.progress, message.index)
+
+    def follow_pair(self, progress: Progress, moves: Sequence[tuple[Order | None, Order]]) -> None:
+        """Watch a one-cancels-other order that has ended before anything named its stop."""
+        ended = {
+            after.client_id
+            for before, after in moves
+            if before and before.state in LIVE and after.state not in LIVE and after.sends and after.broker_id
+        }
+        for index, order in enumerate(progress.orders):
+            if order.client_id in ended and not any(later.linked for later in progress.orders[index:]):
+                self.watch(progress, index)
+
+    def watch(self, progress: Progress, index: int) -> None:
+        order, terms, until = progress.orders[index], progress.intent, self._engine.now() + DAY
+        one = _Watched(terms.key, index, progress.holding, terms.side, order_ref(terms.symbol, order), until)
+        self._watched[order.name] = one
+        self._engine.journal.set(f"watched:{order.name}", one)
+        # Even a lookup that was just made may have been behind.
+        self._suspected[order.name] = anyio.current_time()
 
     def notice(self, holding: str, side: str) -> None:
         """An order without an owner has appeared or traded."""
@@ -69,7 +86,11 @@ class Lookout:
 
     def suspects(self) -> set[tuple[str, str]]:
         """The holdings and sides whose external orders may yet prove to be ours."""
-        return {(self._watched[name].holding, self._watched[name].side) for name in self._suspected}
+        live = (actor.progress for actor in self._engine.directory.live.values())
+        return {
+            *((self._watched[name].holding, self._watched[name].side) for name in self._suspected),
+            *((one.holding, one.intent.side) for one in live if _is_partly_seen(one)),
+        }
 
     async def look(self) -> str | None:
         """Returns why a lookup failed, if one did. A watch ends with a lookup, however long the runtime was down."""
@@ -88,7 +109,7 @@ class Lookout:
             # What it traded may have been booked as external, and must be at hand to be taken over.
             await engine.directory.read_external(one.holding, one.ref.created_at - self._look_back)
             if actor := await engine.directory.get(one.key):
-                engine.mailroom.post(self._found, name, actor, Queried(one.index, report))
+                engine.mailroom.post(self._found, name, actor, report)
         return problem
 
     def _absent(self, name: str, asked_at: float) -> None:
@@ -97,14 +118,23 @@ class Lookout:
             if self._engine.now() >= self._watched[name].until:
                 self._end(name)
 
-    def _found(self, name: str, actor: IntentActor, answer: Queried) -> None:
-        before = actor.progress
-        actor.receive(answer)
+    def _found(self, name: str, actor: IntentActor, report: Report) -> None:
+        one, before = self._watched[name], actor.progress
+        actor.receive(Queried(one.index, report))
+        behind = report.state in LIVE and actor.progress.orders[one.index].state not in LIVE
         # An actor that keeps crashing drops its news.
-        if actor.progress is not before and before.holding not in self._engine.risk.stuck:
+        dropped = actor.progress is before or one.holding in self._engine.risk.stuck
+        if not (behind or dropped) or self._engine.now() >= one.until:
             self._end(name)
 
     def _end(self, name: str) -> None:
         del self._watched[name]
         self._suspected.pop(name, None)
         self._engine.journal.set(f"watched:{name}", None)
+
+
+def _is_partly_seen(progress: Progress) -> bool:
+    """Whether its next lookup may name further orders of its own."""
+    orders = progress.orders
+    hides_a_stop = progress.intent.oco_stop_price is not None and not any(order.linked for order in orders)
+    return any(order.state in WORKING and (hides_a_stop or order.terms_at is None) for order in orders)

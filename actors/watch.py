@@ -55,6 +55,10 @@ def alert_on_strange_statuses(engine: Engine, open_orders: Sequence[Report]) -> 
 
 
 def alert_on_flag(engine: Engine, progress: Progress, flag: Flagged) -> None:
+    for index, order in enumerate(progress.orders if flag.code == "overfill" else ()):
+        # A person may have enlarged it, and then it has not ended.
+        if order.name == flag.order and order.ended is None:
+            engine.external.lookout.watch(progress, index)
     # A parent that has ended places no exits for a fill that comes after it.
     if flag.code != "late_fill" or (progress.parent is not None and progress.parent not in engine.parents.live):
         terms = progress.terms

@@ -15,6 +15,7 @@ from tradeonce.adapters.paper import Paper
 from tradeonce.adapters.simulator import Listing
 from tradeonce.simulation.calm import calm
 from tradeonce.simulation.client import Client
+from tradeonce.simulation.rebuild import check_recovery
 from tradeonce.simulation.scenario import Scenario
 from tradeonce.simulation.world import World
 
@@ -362,3 +363,90 @@ async def test_an_order_declared_not_placed_is_looked_up_only_with_cause_and_for
     async with rig.running():
         assert await lookups_after(60) == 1
         assert await lookups_after(60, "buy") == 0
+
+
+def test_a_pair_that_both_filled_unseen_shows_both():
+    async def steps(world, client):
+        broker = world.broker
+        broker.faults.rate(1, "event_lost")
+        broker.faults.during(20, "error_before", "lookup")
+        broker.faults.next("late_arrival", seconds=1)
+        await client.submit(sell("a", limit_price=105, oco_stop_price=95))
+        await trio.sleep(2)
+        broker.clock.catch_up()
+        broker.fill(broker.orders[1])
+        broker.fill(broker.orders[0], 10)
+        await trio.sleep(60)
+        assert (await client.status("a")).filled == 20
+
+    play(steps, opening={"AAA": 30}, features=frozenset({"oco"}))
+
+
+@pytest.mark.parametrize("booked_first", [False, True])
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_stop_that_traded_and_was_replaced_by_hand_before_it_was_seen_is_ours(times, booked_first):
+    async def steps(world, client):
+        broker = world.broker
+        broker.faults.rate(1, "event_lost")
+        broker.faults.next("late_arrival", seconds=1.5)
+        await client.submit(sell("a", limit_price=105, oco_stop_price=95))
+        await trio.sleep(1.6)
+        broker.clock.catch_up()
+        stop = broker.orders[1]
+        for _ in range(times):
+            broker.fill(stop, 2)
+            stop = broker.replace(stop, stop_price=94)
+        if booked_first:
+            await client.call("reconcile", None, lambda rt: rt.reconcile())
+        await trio.sleep(60)
+        status, position = await client.status("a"), world.process.engine.risk.exposure("AAA").position
+        assert (status.filled, status.reserved) == (2 * times, 10 - 2 * times)
+        assert (position.ours, position.external) == (-2 * times, 0)
+
+    play(steps, opening={"AAA": 30}, features=frozenset({"oco"}))
+
+
+def test_a_commit_during_the_checkers_own_read_is_no_violation(monkeypatch):
+    async def steps(world, client):
+        store, recover = world.process.store, world.process.store.recover
+
+        async def slowly():
+            world.broker.trade("AAA", "buy", 1)
+            await trio.sleep(1)
+            return await recover()
+
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "recover", slowly)
+            await check_recovery(world)
+
+    assert play(steps).account.quantity("AAA") == 1
+
+
+def test_an_order_enlarged_and_replaced_by_hand_unseen_is_followed_past_its_overfill():
+    async def steps(world, client):
+        broker = world.broker
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(1)
+        broker.faults.rate(1, "event_lost")
+        broker.fill(order := broker.edit(broker.orders[0], 14), 13)
+        broker.fill(broker.replace(broker.replace(order, limit_price=91), limit_price=92))
+        await trio.sleep(60)
+        assert (await client.status("a")).filled == 14
+
+    play(steps)
+
+
+def test_a_pair_keeps_its_reservation_while_only_its_shrinking_shows_a_fill():
+    async def steps(world, client):
+        broker = world.broker
+        await client.submit(sell("a", limit_price=105, oco_stop_price=95))
+        await trio.sleep(3)
+        broker.edit(broker.orders[0], 7)
+        await trio.sleep(3)
+        broker.faults.next("event_lost")
+        broker.fill(broker.orders[0], 2)
+        await trio.sleep(1)
+        status = await client.status("a")
+        assert (status.filled, status.reserved) == (2, 8)
+
+    play(steps, opening={"AAA": 10}, features=frozenset({"oco"}))
