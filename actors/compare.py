@@ -51,11 +51,15 @@ def compare(
     theirs: Decimal,
     before: Mark,
     earlier: Suspect | None,
-    now: float,
+    began: float,
+    seen_at: float,
     lag: float,
     fee_rate: Decimal,
 ) -> tuple[Finding, Suspect | None]:
-    """`before` was taken just before `theirs` was read; `now` is when this pass began to read executions."""
+    """`before` was taken just before `theirs` was read, at `seen_at`. The pass `began` by reading executions.
+
+    A difference is as old as the time from when it was seen to the start of a later pass, however slow either was.
+    """
     position, after = exposure.position, mark(exposure)
     gap = theirs - position.quantity
     if after != before:
@@ -65,8 +69,8 @@ def compare(
     elif not gap:
         return Finding.EQUAL, None
     if earlier is None:
-        return Finding.TOO_EARLY, Suspect(gap, now, before)
-    if now - earlier.since < lag:
+        return Finding.TOO_EARLY, Suspect(gap, seen_at, before)
+    if began - earlier.since < lag:
         return Finding.TOO_EARLY, earlier
 
     # Whatever traded since the difference was first seen may still be missing from the broker's figure.
@@ -74,7 +78,7 @@ def compare(
     fees = position.bought_since_equal * fee_rate
     if not (bought or sold):
         if gap != earlier.gap and earlier.passes < _UNSTEADY_PASSES:
-            return Finding.TOO_EARLY, Suspect(gap, now, before, earlier.passes + 1)
+            return Finding.TOO_EARLY, Suspect(gap, seen_at, before, earlier.passes + 1)
         if -fees <= gap < 0:
             return Finding.FEE, None
         doubled = -position.maybe_in_opening
@@ -83,7 +87,7 @@ def compare(
         )
     # The positions may trail the executions, or the executions the positions.
     if -bought - fees <= gap <= sold or -sold - fees <= earlier.gap <= bought:
-        return Finding.TOO_EARLY, Suspect(gap, now, before)
+        return Finding.TOO_EARLY, Suspect(gap, seen_at, before)
     if gap != earlier.gap and earlier.passes < _UNSTEADY_PASSES:
-        return Finding.TOO_EARLY, Suspect(gap, now, before, earlier.passes + 1)
+        return Finding.TOO_EARLY, Suspect(gap, seen_at, before, earlier.passes + 1)
     return Finding.BREAK, earlier

@@ -216,7 +216,8 @@ class Passes:
         for holding, exposure in list(engine.risk.account.items()):
             theirs, rate = self.theirs.get(holding, ZERO), rates.get(holding, ZERO)
             earlier = self._suspects.pop(holding, None)
-            finding, suspect = compare(exposure, theirs, before.get(holding, Mark()), earlier, began, lag, rate)
+            was = before.get(holding, Mark())
+            finding, suspect = compare(exposure, theirs, was, earlier, began, self.answered_at, lag, rate)
             if suspect is not None:
                 self._suspects[holding] = suspect
             if finding is Finding.EQUAL:

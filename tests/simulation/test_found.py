@@ -450,3 +450,17 @@ def test_a_pair_keeps_its_reservation_while_only_its_shrinking_shows_a_fill():
         assert (status.filled, status.reserved) == (2, 8)
 
     play(steps, opening={"AAA": 10}, features=frozenset({"oco"}))
+
+
+def test_a_late_position_is_no_difference_because_its_pass_was_slow():
+    async def steps(world, client):
+        broker = world.broker
+        broker.faults.lag(positions=4)
+        broker.faults.next("slow", "activity", seconds=6)
+        world.tasks.start_soon(client.call, "reconcile", None, lambda rt: rt.reconcile())
+        await trio.sleep(5.5)
+        await client.submit(buy("a"))
+        await trio.sleep(20)
+        assert world.process.engine.reconciler.passes.differences == 0
+
+    play(steps, lag=5)
