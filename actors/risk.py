@@ -45,6 +45,20 @@ class _Nowhere:
         pass
 
 
+class _Borrowed(dict[str, Exposure]):
+    """A sandbox's book. `Risk` changes only an exposure that it fetched with `get`, so that is when one is copied."""
+
+    def __init__(self, book: dict[str, Exposure]) -> None:
+        super().__init__(book)
+        self._shared = set(book)
+
+    def get(self, holding: str) -> Exposure | None:  # type: ignore[override]
+        if holding in self._shared:
+            self._shared.remove(holding)
+            self[holding] = deepcopy(self[holding])
+        return super().get(holding)
+
+
 class Risk:
     def __init__(self, journal: Journal, limits: Limits, venue: Venue) -> None:
         self._journal = journal
@@ -67,8 +81,12 @@ class Risk:
 
     def sandbox(self) -> "Risk":
         """A copy to try orders on, which writes nothing."""
+        books = defaultdict[str | None, dict[str, Exposure]](dict)
+        books.update((strategy, _Borrowed(book)) for strategy, book in self.books.items())
+        ready = {id(self._journal): _Nowhere(), id(self.books): books, id(self.account): books[None]}
+        ready |= {id(self.spent): dict(self.spent), id(self.signatures): dict(self.signatures)}
         shared = (self.limits, self._rules, self._symbols, self.currencies)
-        return deepcopy(self, {id(self._journal): _Nowhere(), **{id(part): part for part in shared}})
+        return deepcopy(self, ready | {id(part): part for part in shared})
 
     def set_limits(self, limits: Limits) -> None:
         self.limits, self._rules = limits, {}

@@ -139,6 +139,17 @@ async def test_preview_shows_the_orders_and_the_limit_they_add_up_to_and_sends_n
     assert not rig.requests("submit")
 
 
+async def test_a_preview_leaves_the_book_as_it_was(autojump_clock):
+    async with Rig().running() as rt:
+        await rt.submit(buy("held", strategy="s"))
+        await rt.wait("held")
+        before = await rt.book()
+        for terms in ({}, {"limit_price": 1}):
+            assert (await rt.preview(buy("more", strategy="s", **terms))).ok
+        after = await rt.book()
+    assert (after.holdings, after.strategies) == (before.holdings, before.strategies)
+
+
 async def test_a_flatten_stops_the_plain_legs_in_its_symbol_that_have_not_begun(autojump_clock):
     rig = Rig(prices={"AAA": 100, "BBB": 100, "CCC": 100})
     rig.broker.trade("AAA", "buy", 50)
