@@ -98,6 +98,9 @@ class Market:
             self._session = (self._now(), session)
             return session.is_open
 
+    async def seems_open(self) -> bool:
+        return await self.is_open(reuse=False) and self._session is not None and self._session[1].in_hours
+
     async def _read(self, read: Awaitable[_T]) -> _T:
         with anyio.move_on_after(self._settings.read_timeout):
             try:

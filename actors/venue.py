@@ -178,6 +178,8 @@ class Held(Struct, frozen=True, gc=False):
 class Session(Struct, frozen=True):
     is_open: bool
     changes_at: float | None = None
+    in_hours: bool = True
+    """For a venue with no clock: false outside its usual hours. It is a guess, so it stops no order."""
 
 
 class Venue(ABC):

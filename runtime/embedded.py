@@ -271,7 +271,7 @@ class Runtime:
         return await self._with(lambda engine: engine.market.prices(names, reuse=False))
 
     async def market_open(self) -> bool:
-        return await self._with(lambda engine: engine.market.is_open(reuse=False))
+        return await self._with(lambda engine: engine.market.seems_open())
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
         """Committed records past that sequence number, then new ones as they come, until the runtime stops."""

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, time, timedelta, timezone
 from functools import lru_cache
 
 IST = timezone(timedelta(hours=5, minutes=30))
+ORDERS_FROM, TRADING_FROM = time(9), time(9, 15)
 _DAY = 86400
 _OFFSET = 19800
 _LISTS_REBUILT = 8.5 * 3600
@@ -28,7 +29,7 @@ def listing_day(at: float) -> float:
     return next_midnight(at - _LISTS_REBUILT)
 
 
-def in_usual_hours(at: float) -> bool:
+def in_usual_hours(at: float, opens: time = ORDERS_FROM) -> bool:
     """Knows neither holidays nor special sessions."""
     local = datetime.fromtimestamp(at, UTC).astimezone(IST)
-    return local.weekday() < 5 and time(9) <= local.time() < time(15, 30)
+    return local.weekday() < 5 and opens <= local.time() < time(15, 30)

@@ -27,7 +27,7 @@ from tradeonce.actors.venue import (
 from tradeonce.adapters.kite import facts, models, names, portfolio, rules, stream, times
 from tradeonce.adapters.kite.book import DayBook
 from tradeonce.adapters.kite.catalogue import Catalogue
-from tradeonce.adapters.kite.hosts import hosts
+from tradeonce.adapters.kite.hosts import hosts, is_kite
 from tradeonce.adapters.kite.rest import CANCEL, LIMITS, READ, SECOND, SUBMIT, Rest
 from tradeonce.adapters.secrets import Secret, Source
 from tradeonce.adapters.wire.amounts import positive
@@ -182,4 +182,5 @@ class Kite(Venue):
 
     async def session(self) -> Session:
         """The API has no clock and no calendar. Kite refuses a regular order outside hours, so it is the judge."""
-        return Session(is_open=True)
+        in_hours = times.in_usual_hours(time.time(), times.TRADING_FROM) or not is_kite(self._rest.base)
+        return Session(is_open=True, in_hours=in_hours)

@@ -11,7 +11,9 @@ import pytest
 from tests.kite.samples import TAG, TEN, error, holding, kite, ok, order, position, ref, routes, trade
 from tests.wire.servers import Http, reply
 from tradeonce.actors.errors import LoginNeeded, Unsupported, VenueError
+from tradeonce.actors.market import Market
 from tradeonce.actors.order import first_seen, merge
+from tradeonce.actors.settings import Settings
 from tradeonce.actors.venue import Cue
 from tradeonce.adapters.kite import Kite, facts, models, stream
 from tradeonce.adapters.kite.book import LONG
@@ -217,6 +219,15 @@ async def test_prices_answer_in_the_spelling_asked():
     async with kite(ok({"NSE:INFY": {"last_price": 1500.05}, "NSE:TCS": {"last_price": 0}})) as (venue, host):
         assert await venue.prices(["INFY:MIS", "NSE:TCS", "NSE:M&M"]) == {"INFY:MIS": Decimal("1500.05")}
     assert host.seen[0].target == "/quote/ltp?i=NSE%3AINFY&i=NSE%3ATCS&i=NSE%3AM%26M"
+
+
+@pytest.mark.parametrize(("hours", "expected"), [(0, True), (-0.9, False), (5.5, False), (5 * 24, False)])
+async def test_usual_hours_are_a_guess_that_stops_no_order(hours, expected, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: TEN + hours * 3600)
+    # Neither venue is opened, so neither can make a request.
+    for where, seems in (({"live": True}, expected), ({"url": "http://127.0.0.1:1"}, True)):
+        market = Market(Kite(key="k", access_token="t", **where), Settings(), lambda: TEN, print)
+        assert (await market.seems_open(), await market.is_open()) == (seems, True)
 
 
 async def test_the_free_plan_has_no_prices():
