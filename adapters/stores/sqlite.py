@@ -1,8 +1,4 @@
-"""The SQLite journal.
-
-A commit is one INSERT into a temporary view whose triggers spread the rows over the tables. Each statement costs the
-writer's thread a wait for the GIL, which a busy strategy makes long; one statement runs to its sync without it.
-"""
+"""The SQLite journal."""
 
 import os
 import shutil
@@ -11,7 +7,6 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -19,9 +14,10 @@ import anyio
 
 from tradeonce.actors.errors import JournalError, JournalInUse
 from tradeonce.actors.store import Batch
+from tradeonce.adapters.stores import one_statement
 from tradeonce.adapters.stores.connections import Connection, connect
 from tradeonce.adapters.stores.mark import Mark
-from tradeonce.adapters.stores.schema import FORMAT, TABLES, definitions
+from tradeonce.adapters.stores.schema import FORMAT, definitions
 from tradeonce.adapters.stores.sql import Row, SqlStore, Tables, rows
 
 APPLICATION_ID = int.from_bytes(b"tr1x")
@@ -37,21 +33,6 @@ SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 
-_CELLS = [f"new.{letter}" for letter in "abcdefgh"]
-_WRITES = {
-    "writer": "SELECT RAISE(ABORT, 'fenced') FROM writer WHERE epoch != new.a",
-    **{
-        name: f"INSERT INTO {name} VALUES ({', '.join(_CELLS[: len(table.columns)])}) {table.on_conflict}"
-        for name, table in TABLES.items()
-    },
-    "gone_external": "DELETE FROM external WHERE broker_id = new.a",
-    "gone_facts": "DELETE FROM facts WHERE name = new.a",
-    "pruned": "UPDATE records SET body = new.b WHERE seq = new.a",
-}
-_KINDS = {table: kind for kind, table in enumerate(_WRITES, 1)}
-_WIDTH = 9
-_TAILS = {table: [(0,) * (_WIDTH - 1 - used) + (kind,) for used in range(_WIDTH)] for table, kind in _KINDS.items()}
-_MOST_ROWS = 1024
 _DURABLE = {"journal_mode": "wal", "synchronous": 2, "fullfsync": 1}
 
 
@@ -141,12 +122,8 @@ class SqliteStore(SqlStore):
             await writer.run(statement)
         [(self._epoch,)] = await writer.run("SELECT epoch FROM writer")
         await writer.run("COMMIT")
-        await writer.run(
-            f"CREATE TEMP VIEW IF NOT EXISTS batch (a, b, c, d, e, f, g, h, kind) AS SELECT {', '.join('0' * _WIDTH)}"
-        )
-        for table, write in _WRITES.items():
-            when = f"INSTEAD OF INSERT ON batch WHEN new.kind = {_KINDS[table]}"
-            await writer.run(f"CREATE TEMP TRIGGER IF NOT EXISTS write_{table} {when} BEGIN {write}; END")
+        for statement in one_statement.definitions():
+            await writer.run(statement)
 
     async def close(self) -> None:
         if self._mark is not None:
@@ -171,30 +148,22 @@ class SqliteStore(SqlStore):
         raise JournalError(f"the journal {self.path} was deleted or replaced while in use")
 
     async def write(self, tables: Tables) -> None:
-        values: list[object] = [self._epoch, *_TAILS["writer"][1]]
-        for table, found in tables.items():
-            if found:
-                tail = _TAILS[table][len(found[0])]
-                for row in found:
-                    values += row
-                    values += tail
         try:
-            await self._connection("writer").call(self._store, values)
+            await self._connection("writer").call(self._store, one_statement.statements(self._epoch, tables))
         except sqlite3.Error as error:
             raise self._explain(error, "written") from None
 
-    def _store(self, database: sqlite3.Connection, values: list[object]) -> None:
+    def _store(self, database: sqlite3.Connection, statements: list[one_statement.Statement]) -> None:
         """On the writer's thread. A commit that was queued behind a failed one would leave a gap."""
         if self._failure is not None:
             raise self._failure
-        most = _MOST_ROWS * _WIDTH
         try:
-            if len(values) <= most:
-                database.execute(*_insert(values))
+            if len(statements) == 1:
+                database.execute(*statements[0])
                 return
             database.execute("BEGIN IMMEDIATE")
-            for start in range(0, len(values), most):
-                database.execute(*_insert(values[start : start + most]))
+            for statement in statements:
+                database.execute(*statement)
             database.execute("COMMIT")
         except BaseException as error:
             self._failure = error
@@ -300,17 +269,3 @@ class SqliteStore(SqlStore):
             return JournalError(f"{self.path} is not a tradeonce journal: {error}")
         advice = "; it is corrupt, so restore it from a backup" if name.startswith("SQLITE_CORRUPT") else ""
         return JournalError(f"the journal {self.path} cannot be {verb}: {error}{advice}")
-
-
-def _insert(values: list[object]) -> tuple[str, list[object]]:
-    """Rows of kind 0 pad the statement to one of a few sizes, so that it is nearly always prepared already."""
-    count = len(values) // _WIDTH
-    step = 1 << max(count.bit_length() - 4, 0)
-    padded = -(-count // step) * step
-    values += [0] * ((padded - count) * _WIDTH)
-    return _statement(padded), values
-
-
-@cache
-def _statement(count: int) -> str:
-    return "INSERT INTO batch VALUES " + ",".join([f"({','.join('?' * _WIDTH)})"] * count)
