@@ -219,7 +219,9 @@ def _vanished(step: Step, message: m.Vanished) -> None:
 
 
 def _cancel(step: Step, message: m.Cancel) -> None:
-    if step.progress.live and not step.progress.cancelled:
+    # An order that only its executions make filled may have been enlarged by hand, and be working still.
+    may_work = step.progress.live or any(order.state is FILLED and order.ended is None for order in step.orders)
+    if may_work and not step.progress.cancelled:
         step.records.append(Asked("cancel", message.by, message.reason))
         step.update(cancelled=True, cancel_at=None, child_deadline=None)
         step.cancel_live("cancel")

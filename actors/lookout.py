@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tradeonce.actors.intent_actor import IntentActor
 
 _LOOKUPS = 10
+_TRACE_LOOKUPS = 5
 
 
 class _Watched(Struct, frozen=True):
@@ -45,6 +46,8 @@ class Lookout:
         self._watched = engine.journal.facts("watched:", _Watched)
         self._suspected = dict.fromkeys(self._watched, anyio.current_time())
         """When each last had cause to be looked up. Anything may have happened before this start."""
+        self._traced_to: dict[str, str | None] = {}
+        """For an external order that replaced another: the next to look up on the way back, if any is left."""
 
     def oldest(self, intents: Iterable[Progress]) -> dict[str, float]:
         """For each holding, since when its external orders may be ours."""
@@ -110,7 +113,34 @@ class Lookout:
             await engine.directory.read_external(one.holding, one.ref.created_at - self._look_back)
             if actor := await engine.directory.get(one.key):
                 engine.mailroom.post(self._found, name, actor, report)
+        try:
+            await self._trace_replacements()
+        except VenueError as error:
+            return str(error)
         return problem
+
+    async def _trace_replacements(self) -> None:
+        """R2: an order replaced twice between reads names neither us nor an order that we know."""
+        engine, external, left = self._engine, self._engine.external.orders, _TRACE_LOOKUPS
+        successors = [one for one in external.values() if one.order.parent and not one.traced]
+        self._traced_to = {one.broker_id: self._traced_to.get(one.broker_id, one.order.parent) for one in successors}
+        for one in successors:
+            while left and (name := self._traced_to[one.broker_id]) and name not in external:
+                left -= 1
+                report = await engine.venue.lookup(OrderRef(one.symbol, None, name, one.order.created_at))
+                if report is None and 0 <= engine.now() - one.order.created_at <= engine.venue.lag:
+                    break
+                self._traced_to[one.broker_id] = report.replaces if report else None
+                # Another person's finished order is not taken in: its total may predate the opening position.
+                if report is not None and await self._is_ours(report):
+                    self._traced_to[one.broker_id] = None
+                    await engine.directory.deliver([report])
+
+    async def _is_ours(self, report: Report) -> bool:
+        engine, names = self._engine, {report.broker_id, report.replaces or report.broker_id}
+        if engine.directory.owner(report) or engine.policy.identity.made(report.client_id):
+            return True
+        return bool((await engine.store.find(broker_ids=names))[0])
 
     def _absent(self, name: str, asked_at: float) -> None:
         if name not in self._suspected or asked_at - self._suspected[name] > self._engine.venue.lag:

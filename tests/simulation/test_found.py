@@ -464,3 +464,36 @@ def test_a_late_position_is_no_difference_because_its_pass_was_slow():
         assert world.process.engine.reconciler.passes.differences == 0
 
     play(steps, lag=5)
+
+
+@pytest.mark.parametrize("times", [2, 8])
+def test_a_replacement_is_traced_back_to_an_order_of_ours_that_seemed_filled(times):
+    async def steps(world, client):
+        broker = world.broker
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(1)
+        broker.faults.rate(1, "event_lost")
+        broker.fill(order := broker.edit(broker.orders[0], 14), 10)
+        for _ in range(times):
+            order = broker.replace(order, limit_price=91)
+        await trio.sleep(60)
+        status = await client.status("a")
+        assert (status.filled, status.reserved) == (10, 4)
+
+    play(steps)
+
+
+def test_a_cancel_holds_if_an_order_that_seemed_filled_proves_to_have_been_enlarged():
+    async def steps(world, client):
+        broker = world.broker
+        await client.submit(buy("a", limit_price=90))
+        await trio.sleep(1)
+        broker.faults.rate(1, "event_lost")
+        broker.faults.during(5, "error_before", "orders")
+        broker.fill(broker.edit(broker.orders[0], 14), 10)
+        await client.call("reconcile", None, lambda rt: rt.reconcile())
+        assert (await client.cancel("a")).state == "filled"
+        await trio.sleep(60)
+        assert not broker.open_orders
+
+    play(steps)
