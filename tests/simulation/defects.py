@@ -18,7 +18,7 @@ from tradeonce.actors.risk import Risk
 from tradeonce.actors.states import LIVE
 from tradeonce.actors.step import Step
 from tradeonce.actors.venue import Report, Result
-from tradeonce.adapters.stores import sqlite
+from tradeonce.adapters.stores import one_statement
 from tradeonce.simulation.seeds import run_seed
 
 WITHIN = 100
@@ -154,7 +154,7 @@ def keep_positions_in_memory_only(patch):
 
 @defect("D1")
 def let_a_replaced_worker_commit(patch):
-    patch.setitem(sqlite._WRITES, "writer", "SELECT 1")
+    patch.setitem(one_statement._WRITES, "writer", (1, "SELECT 1"))
 
 
 @defect("target")
