@@ -152,6 +152,13 @@ class Journal:
         A store's thread cannot start on a commit while the loop holds the GIL. With the next one queued already, it
         does so as it reports the last, before that one's work is released.
         """
+        try:
+            await self._commit_groups()
+        finally:
+            # Ctrl-C can end this task holding a group that was never stored, and then no later one may be.
+            self.close()
+
+    async def _commit_groups(self) -> None:
         groups = self._groups
         while not self.closed:
             if self._dirty and not groups:

@@ -11,11 +11,13 @@ import pytest
 from tests.rig import buy, settle
 from tests.stores.helpers import opened
 from tradeonce import JournalError, JournalInUse, Runtime
+from tradeonce.actors.records import Entry
 from tradeonce.actors.store import Batch
 from tradeonce.adapters.alpaca import Alpaca
 from tradeonce.adapters.paper import Paper
 from tradeonce.adapters.simulator import Broker
 from tradeonce.adapters.simulator.server import serving
+from tradeonce.adapters.stores.mark import Mark
 from tradeonce.adapters.stores.sqlite import SqliteStore
 
 pytestmark = pytest.mark.anyio
@@ -228,3 +230,64 @@ async def test_with_two_commits_under_way_no_order_leaves_before_it_is_stored(tm
                 callers.start_soon(caller, name)
     assert (max(depths), early, len(paper.broker.orders)) == (2, [], 256)
     assert seen == list(range(seen[0], seen[0] + len(seen)))
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_ctrl_c_before_one_commit_stores_no_later_one(tmp_path, backend):
+    class Interrupted(SqliteStore):
+        async def commit(self, batch):
+            if "first" in batch.facts:
+                raise KeyboardInterrupt
+            await super().commit(batch)
+
+    async def main():
+        async with Runtime(Interrupted(tmp_path / "main.db"), Paper()) as rt:
+            await anyio.wait_all_tasks_blocked()
+            journal = rt._supervisor.engine.journal
+            for name in ("first", "second"):
+                journal.set(name, 1)
+                journal._split()
+            await rt.stopped()
+
+    with pytest.raises((KeyboardInterrupt, BaseExceptionGroup)):
+        anyio.run(main, backend=backend)
+    assert sql(tmp_path / "main.db", "SELECT * FROM facts WHERE name IN ('first', 'second')") == []
+
+
+async def test_the_mark_keeps_the_later_of_two_commits_reported_in_reverse(store, path):
+    for seq in (2, 1):
+        await store.commit(Batch(entries=[Entry(seq, 0.0, 0, None, [])]))
+    with closing(Mark(path)) as mark:
+        assert mark.seq == 2
+
+
+async def test_a_read_can_be_cancelled(store):
+    with anyio.CancelScope() as scope:
+        scope.cancel()
+        await store.entries(0, 1)
+    assert scope.cancelled_caught
+    assert await store.entries(0, 1) == []
+
+
+OUTLIVES_MAIN = """
+import sys, threading, anyio
+from tradeonce import Intent, Runtime
+from tradeonce.adapters.paper import Paper
+
+async def main():
+    async with Runtime(sys.argv[1], Paper()) as rt:
+        started.set()
+        while threading.main_thread().is_alive():
+            await anyio.sleep(0.01)
+        print((await rt.submit(Intent(key="a", symbol="AAA", side="buy", quantity=1, limit_price=9), wait=60)).state)
+
+started = threading.Event()
+threading.Thread(target=anyio.run, args=[main], kwargs={"backend": sys.argv[2]}).start()
+started.wait(60)
+"""
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_runtime_on_another_thread_trades_on_after_the_main_one_ends(path, backend):
+    done = subprocess.run([sys.executable, "-c", OUTLIVES_MAIN, path, backend], capture_output=True, timeout=120)
+    assert done.stdout == b"filled\n", done.stderr

@@ -4,8 +4,10 @@ import asyncio
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, TypeVar
 
 import aiosqlite
@@ -63,26 +65,43 @@ class _OnAiosqlite(Connection):
 
 
 class _OnWorkerThread(Connection):
-    """aiosqlite needs asyncio."""
+    """aiosqlite needs asyncio, and an executor refuses work once the main thread has ended, while others trade on."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self._thread = ThreadPoolExecutor(1, "tradeonce-journal")
+        self._jobs = SimpleQueue[Callable[[], None] | None]()
+        self._closed = False
+        Thread(target=self._work, name="tradeonce-journal", daemon=True).start()
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job
 
     async def call(self, function: Callable[..., _T], *args: object) -> _T:
         import trio
 
-        task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
-        try:
-            future = self._thread.submit(function, self._connection, *args)
-        except RuntimeError as error:
-            raise sqlite3.ProgrammingError(str(error)) from None
-        future.add_done_callback(lambda _: token.run_sync_soon(trio.lowlevel.reschedule, task))
-        await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        if self._closed:
+            raise sqlite3.ProgrammingError("the connection is closed")
+        future, done, token = Future[_T](), trio.Event(), trio.lowlevel.current_trio_token()
+
+        def job() -> None:
+            try:
+                future.set_result(function(self._connection, *args))
+            except BaseException as error:
+                future.set_exception(error)
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(done.set)
+
+        self._jobs.put(job)
+        await done.wait()
         return future.result()
 
     async def close(self) -> None:
         # A snapshot's readers share one connection, so it may be closed already.
-        with suppress(sqlite3.ProgrammingError):
-            await self.call(sqlite3.Connection.close)
-        self._thread.shutdown(wait=False)
+        if not self._closed:
+            try:
+                await self.call(sqlite3.Connection.close)
+            finally:
+                self._closed = True
+                self._jobs.put(None)

@@ -45,7 +45,7 @@ class SqliteStore(SqlStore):
             raise JournalError("a journal must be a file, since it has to outlive the process")
         self.path = Path(path).expanduser().resolve()
         self._connections: dict[str, Connection] = {}
-        self._epoch = 0
+        self._epoch = self._reached = 0
         self._inode = 0
         self._mark: Mark | None = None
         self._failure: BaseException | None = None
@@ -116,7 +116,7 @@ class SqliteStore(SqlStore):
             self.may_be_behind = not is_new and (mark.inode != self._inode or mark.seq > (last or 0))
 
     async def _become_writer(self, writer: Connection, is_new: bool) -> None:
-        self._failure = None
+        self._failure, self._reached = None, 0
         await writer.run("BEGIN IMMEDIATE")
         for statement in (*(SCHEMA if is_new else ()), "UPDATE writer SET epoch = epoch + 1"):
             await writer.run(statement)
@@ -138,7 +138,9 @@ class SqliteStore(SqlStore):
         if self._mark is not None and batch.entries:
             with self._failing("written"):
                 self._check_in_place()
-                self._mark.set(self._inode, batch.entries[-1].seq)
+                # Two commits can be reported in either order.
+                self._reached = max(self._reached, batch.entries[-1].seq)
+                self._mark.set(self._inode, self._reached)
 
     def _check_in_place(self) -> None:
         """SQLite would go on writing to a file that nobody can open again."""
