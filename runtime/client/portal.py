@@ -1,5 +1,6 @@
 """An event loop on a thread of its own, so that blocking code works whether or not its thread runs a loop."""
 
+import atexit
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future
@@ -30,11 +31,14 @@ class Portal(Generic[_Inner]):
             stack.callback(portal.call, portal.stop, True)
             stack.enter_context(portal.wrap_async_context_manager(self._inner))
             self._portal, self._stack = portal, stack.pop_all()
+        # Left to the collector, closing would wait for ever for a thread that the interpreter has stopped.
+        atexit.register(self.close)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        atexit.unregister(self.close)
         try:
             self._stack.__exit__(kind, error, trace)
         finally:

@@ -1,5 +1,7 @@
 """A blocking feed reads ahead on another thread, which its caller must not be able to tell."""
 
+import subprocess
+import sys
 import threading
 from itertools import islice
 
@@ -49,3 +51,20 @@ def test_an_outage_that_passed_while_the_caller_was_busy_is_not_raised(monkeypat
         with pytest.raises(Unreachable):
             next(feed)
     assert asked == [0, 1, 2]
+
+
+LEFT_OPEN = """
+import sys
+from tradeonce import BlockingRuntime
+from tradeonce.adapters.paper import Paper
+
+rt = BlockingRuntime(sys.argv[1], Paper()).open()
+rt.halt()
+feed = rt.events()
+next(feed)
+"""
+
+
+def test_a_program_that_leaves_its_runtime_and_feed_open_still_ends(tmp_path):
+    done = subprocess.run([sys.executable, "-c", LEFT_OPEN, tmp_path / "main.db"], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
