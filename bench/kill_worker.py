@@ -22,6 +22,8 @@ from tradeonce.adapters.simulator import Order
 PRICE = 5000
 FLOWS = ("market", "limit", "cancel", "replace", "exit")
 CALLERS = 6
+CROWD = 64
+"""Enough callers to keep two commits under way."""
 _RESTS_AT, _SELLS_AT, _BUYS_AT = 1000, 2000, 6000
 # An order that dies between its commit and its send restricts its symbol, so the strategy keeps moving on.
 _PER_SYMBOL = 20
@@ -71,6 +73,7 @@ def main(
     url: str,
     first: int,
     backend: str,
+    callers: int,
     file_limit: int | None,
     settings: dict[str, float],
 ) -> None:
@@ -78,12 +81,12 @@ def main(
     if file_limit is not None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     try:
-        anyio.run(_trade, parent, runtime(journal, url, **settings), itertools.count(first), backend=backend)
+        anyio.run(_trade, parent, runtime(journal, url, **settings), itertools.count(first), callers, backend=backend)
     except* (TradeonceError, KeyboardInterrupt) as errors:
         parent.send(f"stopped: {errors!r}")
 
 
-async def _trade(parent: Connection, rt: Runtime, numbers: Iterator[int]) -> None:
+async def _trade(parent: Connection, rt: Runtime, numbers: Iterator[int], callers: int) -> None:
     def tell(call: str, status: Status) -> Status:
         parent.send(Answer(call, int(status.key), status.state.value, status.filled, status.repeat))
         return status
@@ -105,5 +108,5 @@ async def _trade(parent: Connection, rt: Runtime, numbers: Iterator[int]) -> Non
 
     parent.send("opening")
     async with rt, anyio.create_task_group() as tasks:
-        for _ in range(CALLERS):
+        for _ in range(callers):
             tasks.start_soon(caller)

@@ -25,10 +25,11 @@ from tradeonce import Runtime, Status
 from tradeonce.adapters.simulator import Broker, Request
 from tradeonce.adapters.simulator.server import Server, serving
 
-MOMENTS = ("opening", "recovering", "submit", "cancel", "trading", "trading")
+MOMENTS = ("opening", "recovering", "submit", "cancel", "trading", "crowded")
 KILLS_PER_ACCOUNT = 20
 PATIENCE = 60
-_REPEATED = 2 * worker.CALLERS
+_ANSWERS = {"opening": (1, 1), "trading": (2, 200), "crowded": (200, 800)}
+"""The least and most messages before a kill at that moment."""
 _MOST_INTENTS = 20_000
 _ENDED = ("filled", "cancelled", "denied", "satisfied", "expired")
 
@@ -39,11 +40,14 @@ _processes.set_forkserver_preload([worker.__name__])
 class Life:
     """One worker process. `last_words` is the error that it stopped with."""
 
-    def __init__(self, account: "Account", backend: str, file_limit: int | None, settings: dict[str, float]) -> None:
+    def __init__(
+        self, account: "Account", backend: str, callers: int, file_limit: int | None, settings: dict[str, float]
+    ) -> None:
         self._answers = account.answers
         self._pipe, theirs = _processes.Pipe(duplex=False)
-        first = max(max((answer.number for answer in account.answers), default=0) - _REPEATED, 0)
-        arguments = (theirs, account.journal, account.server.url, first, backend, file_limit, settings)
+        first = max(max((answer.number for answer in account.answers), default=0) - 2 * account.callers, 0)
+        account.callers = callers
+        arguments = (theirs, account.journal, account.server.url, first, backend, callers, file_limit, settings)
         self.process = _processes.Process(target=worker.main, args=arguments)
         self.process.start()
         theirs.close()
@@ -73,11 +77,15 @@ class Account:
         self.server = server
         self.journal = journal
         self.answers: list[Answer] = []
+        self.callers = 0
+        """Of the last process."""
 
     @contextmanager
-    def running(self, backend: str = "asyncio", file_limit: int | None = None, **settings: float) -> Iterator[Life]:
+    def running(
+        self, backend: str = "asyncio", callers: int = worker.CALLERS, file_limit: int | None = None, **settings: float
+    ) -> Iterator[Life]:
         """Leaving the block kills the process, if it is still there."""
-        life = Life(self, backend, file_limit, settings)
+        life = Life(self, backend, callers, file_limit, settings)
         try:
             yield life
         finally:
@@ -86,6 +94,7 @@ class Account:
 
     def kill(self, moment: str, rng: random.Random) -> None:
         """A kill on a request falls after the broker has received it and before it has answered."""
+        callers = worker.CROWD if moment == "crowded" else worker.CALLERS
         left = rng.randint(1, 40 if moment == "submit" else 8)
 
         def strike(request: Request) -> None:
@@ -94,9 +103,9 @@ class Account:
             if left == 0:
                 life.process.kill()
 
-        with self.running(rng.choice(("asyncio", "trio"))) as life:
-            if moment in ("opening", "trading"):
-                life.listen(1 if moment == "opening" else rng.randint(2, 200))
+        with self.running(rng.choice(("asyncio", "trio")), callers) as life:
+            if moment in _ANSWERS:
+                life.listen(rng.randint(*_ANSWERS[moment]))
                 time.sleep(rng.uniform(0, 0.04 if moment == "opening" else 0.005))
             else:
                 with self.server.locked() as broker:

@@ -96,8 +96,8 @@ def test_a_second_process_is_refused_and_the_first_trades_on(account):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_ctrl_c_ends_the_process_and_loses_nothing(account, backend):
-    for _ in range(2):
-        with account.running(backend) as life:
+    for callers in (kill_worker.CALLERS, kill_worker.CROWD):
+        with account.running(backend, callers) as life:
             trade(account, life)
             os.kill(life.process.pid, signal.SIGINT)
             assert not life.listen(5000)
