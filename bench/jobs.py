@@ -70,7 +70,9 @@ async def basket(count: int) -> Timings:
         with timings.of("`tradeonce basket --check`, rows", count):
             await _cli("basket", file, "--check")
         with serving(folder, {}) as daemon, timings.of("`tradeonce basket`, rows", count):
-            await _cli("basket", file, "--key", "basket", url=daemon.url)
+            printed = await _cli("basket", file, "--key", "basket", url=daemon.url)
+        # The daemon would finish the rest as it stops, after the clock has.
+        check("the legs when the command ended", printed.splitlines()[-2], f"{count} filled")
         check_broker(await stored_broker(folder), work)
     return timings
 
@@ -94,12 +96,15 @@ async def queries(count: int) -> Timings:
         async def metrics() -> None:
             (await http.get("/metrics")).raise_for_status()
 
+        async def listed(wanted: int, **where: object) -> None:
+            check(f"the intents listed for {where}", len(await rt.intents(**where)), min(wanted, 100))
+
         asked = {
-            "The newest 100": rt.intents,
-            "The live ones": partial(rt.intents, state=("pending", "working", "unknown")),
-            "A state that none has": partial(rt.intents, state="rejected"),
-            "A symbol that none has": partial(rt.intents, symbol="NONE"),
-            "A search for the oldest key": partial(rt.intents, search="order-0"),
+            "The newest 100": partial(listed, total),
+            "The live ones": partial(listed, (await rt.health()).live_intents, state=("pending", "working", "unknown")),
+            "A state that none has": partial(listed, 0, state="rejected"),
+            "A symbol that none has": partial(listed, 0, symbol="NONE"),
+            "A search for the oldest key": partial(listed, 1, search="order-0"),
             "An old key's history": partial(rt.history, "order-0"),
             "The book": rt.book,
             "The metrics": metrics,
