@@ -132,7 +132,12 @@ class _Store(InlineStore):
         process.passing("before a commit")
         if process.dead or process.commit_fails == "before":
             raise JournalError("the simulated disk failed")
-        await super(InlineStore, self).commit(batch)
+        try:
+            await super(InlineStore, self).commit(batch)
+        except JournalError as error:
+            if process.fenced and not isinstance(error, JournalInUse):
+                world.timeline.fail("D1", f"a replaced worker's commit was stopped only by chance: {error}")
+            raise
         if process.fenced:
             world.timeline.fail("D1", "a worker committed after another had taken the journal")
         world.checker.committed(batch)
