@@ -35,6 +35,8 @@ _ALERT_AFTER = 5.0
 _CUT_SETTLES = 30.0
 # A venue may allow as few as five stops in a symbol.
 _MOST_EXITS = 4
+_SMALLEST_SPLIT = Decimal("1.5")
+_FAR_PAST = Decimal("0.1")
 _CUT = ("cut", "dust", "already_flat", "nothing_to_reduce", "position_may_open")
 
 
@@ -87,30 +89,31 @@ async def protect(parent: Parent, form: Bracket | Oco) -> Verdict:
     while True:
         cover = survey(parent, form, instrument)
         native = _native(parent, form, cover, instrument)
-        watched, price, is_open = len(wanted) == 2 and not native, None, True
+        watched, price, is_open, split = len(wanted) == 2 and not native, None, True, False
         # A new fill gets its stop without waiting for a price.
         in_between = any(one.cancelled for one in cover.exits[-_MOST_EXITS:])
         if (cover.failures or (watched and in_between)) if cover.bare else (watched and cover.live):
             price = await engine.parents.price(instrument.symbol)
             if watched and _reached(form, price, form.take_profit, profit=True):
                 is_open = instrument.always_open or await _is_open(parent)
+            split = await _seems_split(parent, form, cover, price, instrument)
             cover = survey(parent, form, instrument)
         now = engine.now()
         placing = any(one.state is not IntentState.WORKING for one in cover.live)
         covered_at = covered_at if cover.bare or placing else now
         priced_at = priced_at if watched and cover.live and price is None else now
-        _tell_operator(parent, form, cover, now - covered_at > _ALERT_AFTER, now - priced_at > _ALERT_AFTER)
+        _tell_operator(parent, form, cover, now - covered_at > _ALERT_AFTER, now - priced_at > _ALERT_AFTER, split)
         if not (cover.bare or parent.live):
             return _ending(form, cover)
         if cover.bare and len(parent.children) >= MOST_CHILDREN:
             return _give_up(parent, form, cover)
 
         at_level = watched and is_open and _reached(form, price, form.take_profit, profit=True)
-        taking = at_level and not _just_missed(cover, now)
+        taking = at_level and not (split or _just_missed(cover, now))
         engine.mailroom.call(_cancel_obstacles, parent, cover, taking)
         cut = engine.mailroom.call(_regrow, parent, form, cover, instrument)
         wait, crowded = _backoff(cover, now), len(cover.live) >= _MOST_EXITS
-        if cover.bare and wait <= 0 and not crowded:
+        if cover.bare and wait <= 0 and not (crowded or split):
             if taking:
                 terms = {**wanted["profit"], "time_in_force": "ioc"}
             elif cover.failures and _reached(form, price, form.stop_loss, profit=False):
@@ -121,7 +124,7 @@ async def protect(parent: Parent, form: Bracket | Oco) -> Verdict:
             await _add_exit(parent, form, {**terms, "wait_for_open": not taking and _maybe_closed(cover)}, instrument)
         else:
             unlinked = any(one.intent.oco_stop_price and len(one.orders) == 1 for one in cover.live)
-            soon = (watched and cover.live) or unlinked or placing or cut or (cover.bare and crowded)
+            soon = (watched and cover.live) or unlinked or placing or cut or split or (cover.bare and crowded)
             await parent.pause(
                 _CLOSED_EVERY if not is_open else _WATCH_EVERY if soon else wait if cover.bare else math.inf
             )
@@ -143,6 +146,28 @@ async def _is_open(parent: Parent) -> bool:
     with suppress(VenueError), anyio.move_on_after(2):
         return await parent.engine.market.is_open()
     return False
+
+
+async def _seems_split(
+    parent: Parent, form: Bracket | Oco, cover: Cover, price: Decimal | None, instrument: Instrument
+) -> bool:
+    """After a split the levels mean nothing. It shows first as an exit that the broker ends, or a leap in the price."""
+    reconciler, holding, now = parent.engine.reconciler, instrument.holding, parent.engine.now()
+
+    def differs() -> bool:
+        ours, theirs = parent.engine.risk.exposure(holding).position.quantity, reconciler.passes.theirs.get(holding)
+        return bool(ours and theirs and max(ours / theirs, theirs / ours) >= _SMALLEST_SPLIT)
+
+    ended = cover.failures and cover.failures[-1].state in (IntentState.CANCELLED, IntentState.EXPIRED)
+    level = form.take_profit
+    leapt = price and level and _reached(form, price, level, profit=True) and abs(price / level - 1) > _FAR_PAST
+    # The book is read only when an exit is about to be made.
+    if not ((ended and cover.bare and _backoff(cover, now) <= 0) or (leapt and not _just_missed(cover, now))):
+        return False
+    if not (differs() and reconciler.passes.is_steady(holding)):
+        with anyio.move_on_after(2):
+            await reconciler.reconcile()
+    return differs()
 
 
 def _cancel_obstacles(parent: Parent, cover: Cover, taking: bool) -> None:
@@ -262,12 +287,15 @@ def _backoff(cover: Cover, now: float) -> float:
     return min(cover.failures[-1].updated_at + wait - now, wait)
 
 
-def _tell_operator(parent: Parent, form: Bracket | Oco, cover: Cover, overdue: bool, blind: bool) -> None:
+def _tell_operator(parent: Parent, form: Bracket | Oco, cover: Cover, overdue: bool, blind: bool, split: bool) -> None:
     alerts, post, key = parent.engine.alerts, parent.engine.mailroom.post, parent.key
     action = f"it is being tried again; read `tradeonce explain {shlex.quote(key)}`, or cancel it and exit by hand"
     exposed = cover.bare + sum(one.rest for one in cover.live if one.state is not IntentState.WORKING)
     if overdue or (cover.failures and cover.bare):
         why = cover.failures[-1].reason if cover.failures else f"the broker has confirmed none in {_ALERT_AFTER:g} s"
+        if split:
+            why = "the broker's position suggests a split, after which its levels would be wrong"
+            action = f"if there was a split, run `tradeonce cancel {shlex.quote(key)}` before accepting the position"
         text = f"{exposed} {form.symbol} of {key!r} has no exit in place: {why}"
         post(lambda: alerts.raise_("unprotected", key, text, action, key=key, symbol=form.symbol))
     elif not exposed and f"unprotected:{key}" in alerts.active:

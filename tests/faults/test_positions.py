@@ -110,6 +110,41 @@ async def test_split_with_resting_orders(autojump_clock):
         assert await positions(rig, rt) == {"AAA": 17}
 
 
+@pytest.mark.parametrize(
+    ("ratio", "linked", "cancelled_after"),
+    [(4, True, 0), (4, False, 0), (4, False, 60), ("0.25", True, 0), ("0.25", False, 0), ("0.25", False, 60)],
+)
+async def test_split_under_a_bracket_trades_nothing_at_the_old_levels(ratio, linked, cancelled_after, autojump_clock):
+    rig = Rig(prices={"AAA": 400})
+    venue = Paper(rig.broker)
+    venue.features = venue.features if linked else frozenset()
+    async with rig.running(venue=venue) as rt:
+        await settle(rt, Bracket(key="k", symbol="AAA", side="buy", quantity=4, stop_loss=380, take_profit=440), 5)
+        rig.broker.split("AAA", ratio)
+        await trio.sleep(cancelled_after)
+        for order in rig.broker.open_orders[:1]:
+            rig.broker.cancel(order)
+        await trio.sleep(120)
+        assert (len(rig.broker.executions), rig.broker.open_orders) == (1, [])
+        said = {alert.code: alert.text for alert in (await rt.health()).alerts}
+        assert set(said) == {"break", "unprotected"}
+        assert "split" in said["unprotected"]
+
+
+async def test_a_bracket_restores_its_stop_once_a_difference_that_was_no_split_has_gone(autojump_clock):
+    rig = Rig()
+    async with rig.running() as rt:
+        await settle(rt, Bracket(key="k", symbol="AAA", side="buy", quantity=4, stop_loss=95), 5)
+        rig.broker.set_position("AAA", 8)
+        rig.broker.cancel(rig.broker.open_orders[0])
+        await trio.sleep(3)
+        assert "unprotected" in await alerts(rt)
+        rig.broker.set_position("AAA", 4)
+        await trio.sleep(20)
+        assert [(order.remaining, order.stop_price) for order in rig.broker.open_orders] == [(4, 95)]
+        assert await alerts(rt) == []
+
+
 @pytest.mark.parametrize("reduce_only", [True, False])
 async def test_ticker_renamed_with_an_exit_pending(reduce_only, autojump_clock):
     rig = Rig(prices={"OLD": 100, "NEW": 100})
