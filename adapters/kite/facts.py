@@ -53,7 +53,7 @@ def report(order: models.Order, read_at: float, secrets: Sequence[Secret] = ()) 
         *listing_and_holding(order.exchange, order.tradingsymbol, order.product),
         order.transaction_type.lower(),
         state,
-        Decimal(order.quantity),
+        Decimal(order.quantity) or None,
         Decimal(order.filled_quantity),
         at,
         positive(order.average_price) if state is FILLED else None,
