@@ -133,7 +133,8 @@ class Truth:
         """An operator, or `presume_absent_after`, has declared the order not placed."""
         sent.given_up = True
         for order in self.placed(sent):
-            self._grew(order, order.quantity)
+            # A pair's limit order shrinks by what its stop has traded.
+            self._grew(order, max(order.quantity, sent.quantity))
 
     def tell(self, facts: Iterable[object]) -> None:
         now = true_time()

@@ -497,3 +497,20 @@ def test_a_cancel_holds_if_an_order_that_seemed_filled_proves_to_have_been_enlar
         assert not broker.open_orders
 
     play(steps)
+
+
+def test_a_pair_whose_stop_had_filled_when_it_was_declared_not_placed_is_found():
+    async def steps(world, client):
+        broker = world.broker
+        broker.faults.rate(1, "event_lost")
+        broker.faults.lag(orders=5, executions=5, positions=5)
+        broker.faults.next("reply_lost")
+        await client.submit(sell("a", limit_price=105, oco_stop_price=95))
+        await trio.sleep(1)
+        broker.fill(broker.orders[1], 9)
+        broker.fill(broker.orders[1])
+        assert (await client.resolve("a")).state == "not_placed"
+        await trio.sleep(60)
+        assert (await client.status("a")).filled == 10
+
+    play(steps, lag=5, opening={"AAA": 10}, features=frozenset({"oco"}))
