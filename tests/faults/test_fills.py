@@ -108,17 +108,19 @@ async def test_refused_covers_start_a_reconciliation_and_meet_a_retry_cap(autoju
     assert len(rig.requests("submit")) == 4
 
 
-async def test_catch_up_after_a_reconnect(autojump_clock):
+@pytest.mark.parametrize("down", ["connect", "any"])
+async def test_catch_up_after_a_reconnect(down, autojump_clock):
     rig = Rig()
     async with rig.running(reconcile_every=3600) as rt:
         orders = [await resting(rig, rt, buy(key, limit_price=90)) for key in "abcd"]
         for number, order in enumerate(orders):
             if number == 2:
                 await trio.sleep(0.1)
-                rig.faults.outage(20)
+                rig.faults.during(20, "not_sent", down)
+                rig.faults.drop_streams()
+                before = len(rig.broker.requests)
             rig.broker.fill(order)
         await trio.sleep(1)
-        before = len(rig.broker.requests)
         assert (await settle(rt, buy("new", limit_price=100), 120)).state == "filled"
         kinds = [request.kind for request in rig.broker.requests[before:]]
         assert kinds.index("activity") < kinds.index("submit")
@@ -145,11 +147,12 @@ class WholeHistory(Paper):
         return await super().activity(None)
 
 
+@pytest.mark.parametrize("ordered", [8, 20])
 @pytest.mark.parametrize("committed", [True, False])
-async def test_same_fill_again_after_restart(committed, autojump_clock):
+async def test_same_fill_again_after_restart(committed, ordered, autojump_clock):
     rig = Rig()
     async with rig.running() as rt:
-        rig.broker.fill(await resting(rig, rt, buy("k", 8, limit_price=90)))
+        rig.broker.fill(await resting(rig, rt, buy("k", ordered, limit_price=90)), 8)
         await trio.sleep(0.1 if committed else 0)
         crash(rt)
     for _ in range(2):

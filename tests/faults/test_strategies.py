@@ -64,7 +64,10 @@ async def test_a_strategy_that_hogs_the_cpu_past_the_request_timeout(server, run
             while time.monotonic() < until:
                 pass
             status = await rt.wait(str(quantity), timeout=5)
+            arrived = placed(server)
             if status.state == "unknown":  # On a busy machine the timeout can fall before the request has left.
+                assert (await rt.reconcile()).complete
+                assert (await rt.status(str(quantity))).state == "filled" or quantity not in arrived
                 break
             assert status.state == "filled"
         await rt.reconcile()
