@@ -8,6 +8,7 @@ import msgspec
 
 from tradeonce.actors.errors import InvalidInput, Unsupported, VenueError
 from tradeonce.actors.values import label
+from tradeonce.actors.venue import Currency
 from tradeonce.adapters.binance import models, rules
 from tradeonce.adapters.binance.facts import Pair
 from tradeonce.adapters.binance.rest import BAD_SYMBOL, Rest, code
@@ -30,6 +31,7 @@ class Pairs:
         self.rules: dict[str, Rules] = {}
         self.followed: dict[str, Pair] = {}
         self.holdings: dict[str, tuple[str, ...]] = {}
+        self.currencies: dict[str, Currency] = {}
         self.complete = False
         """Whether the journal has said what it followed."""
         self._read_at = -math.inf
@@ -40,11 +42,6 @@ class Pairs:
         # A restart while Binance is unreachable must not show the symbols as flat.
         spellings = [holding + quote for quote in _USUAL_QUOTES]
         return [symbol for symbol in self.configured if symbol in spellings] or (holding,)
-
-    def in_main_currency(self, symbol: str) -> bool:
-        """That is dollars of any kind if a symbol is quoted in them, and otherwise the first symbol's quote."""
-        quotes = [self.rules[one].pair.quote for one in self.configured]
-        return self.rules[symbol].pair.quote in (_DOLLARS if set(quotes) & set(_DOLLARS) else quotes[:1])
 
     async def load(self, *, fresh: bool = False) -> None:
         if self.followed and not (fresh and time.monotonic() - self._read_at > RULES_AGE):
@@ -58,10 +55,22 @@ class Pairs:
         self.follow(self.rules[symbol].pair for symbol in self.configured)
 
     def follow(self, pairs: Iterable[Pair]) -> None:
-        for pair in pairs:
-            if pair.symbol not in self.followed:
-                self.followed[pair.symbol] = pair
+        if new := {pair.symbol: pair for pair in pairs if pair.symbol not in self.followed}:
+            self.followed |= new
+            for pair in new.values():
                 self.holdings[pair.base] = (*self.holdings.get(pair.base, ()), pair.symbol)
+            self._name_currencies()
+
+    def _name_currencies(self) -> None:
+        """The main one is dollars of any kind if a symbol is quoted in them, and otherwise the first symbol's quote."""
+        quotes = [self.rules[symbol].pair.quote for symbol in self.configured]
+        main = _DOLLARS if set(quotes) & set(_DOLLARS) else quotes[:1]
+        pairs = list(reversed(self.followed.values()))
+        rates = {pair.quote: Currency(pair.symbol, inverse=True) for pair in pairs if pair.base in main}
+        rates |= {pair.base: Currency(pair.symbol) for pair in pairs if pair.quote in main}
+        for pair in pairs:
+            if pair.quote not in main:
+                self.currencies[pair.symbol] = rates.get(pair.quote) or Currency(pair.quote + main[0])
 
     async def pair(self, symbol: str) -> Pair:
         """Any symbol's assets, followed or not."""

@@ -64,6 +64,7 @@ class Binance(Venue):
         self._rest = rest = Rest(base, Secret("key", key), Secret("secret", secret, multiline=True))
         self.pacer, self.submit_cost, self.cancel_cost = rest.pacer, rest.limits.submit_cost, rest.limits.cancel_cost
         self._pairs = Pairs(rest, symbols)
+        self.currencies = self._pairs.currencies
         self._lists = Lists(rest, self._pairs)
         self._stream = Stream(stream, rest, self._pairs)
 
@@ -78,9 +79,6 @@ class Binance(Venue):
 
     def symbols(self, holding: str) -> Sequence[str]:
         return self._pairs.symbols(holding)
-
-    def in_main_currency(self, instrument: Instrument) -> bool:
-        return self._pairs.in_main_currency(instrument.symbol)
 
     def forgets_at(self, sent_at: float) -> float:
         return sent_at + MEMORY
