@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from tradeonce.actors.intent import BUY, SELL, Intent
 from tradeonce.actors.limits import Caller
 from tradeonce.actors.order import Order
 from tradeonce.actors.progress import Verdict, denial
+from tradeonce.actors.risk import Risk
 from tradeonce.actors.states import ACKNOWLEDGED, IntentState
 from tradeonce.actors.values import EXACT, ZERO
 from tradeonce.actors.venue import Instrument
@@ -51,35 +53,45 @@ _Step = tuple[str, str, Intent | Verdict]
 
 async def preview(engine: Engine, decision: Intent | Form, caller: Caller | None) -> Preview:
     steps: list[_Step] = []
+    sandbox = engine.risk.sandbox
     if isinstance(decision, Intent):
         steps.append((decision.key, decision.symbol, decision))
     else:
-        plan, _ = await make_plan(engine, decision, caller)
+        plan, holding = await make_plan(engine, decision, caller)
         if plan.targets:
             await read_book(engine)
+        sandbox = partial(engine.parents.make_way, plan, holding)
+        legs = []
         for leg in plan.targets or (() if isinstance(decision, Basket | Flatten) else (decision,)):
             instrument = await instrument_of(engine, leg)
-            price = await price_for_minimum(engine, instrument)
-            steps += engine.mailroom.call(_steps, engine, plan, leg, instrument, price)
+            legs.append((leg, instrument, await price_for_minimum(engine, instrument)))
+        risk = engine.mailroom.call(sandbox)
+        for one in legs:
+            steps += engine.mailroom.call(_steps, engine, risk, plan, *one)
         for intent in decision.intents if isinstance(decision, Basket) else ():
             key = child_key(decision.key, intent.key)
             steps.append((key, intent.symbol, replace(intent, key=key, strategy=decision.strategy, run=decision.run)))
         steps.sort(key=lambda step: not (isinstance(step[2], Intent) and step[2].side == SELL))
     gathered = {key: await engine.admission.gather(one, caller) for key, _, one in steps if isinstance(one, Intent)}
     orders = engine.mailroom.call(
-        lambda: list(_rehearse(engine, steps, gathered, caller, isinstance(decision, Flatten)))
+        lambda: list(_rehearse(engine, sandbox(), steps, gathered, caller, isinstance(decision, Flatten)))
     )
     return Preview(all(order.outcome != IntentState.DENIED for order in orders), orders)
 
 
 def _steps(
-    engine: Engine, plan: Plan, leg: Target | Twap | Bracket | Oco, instrument: Instrument, price: Decimal | None
+    engine: Engine,
+    risk: Risk,
+    plan: Plan,
+    leg: Target | Twap | Bracket | Oco,
+    instrument: Instrument,
+    price: Decimal | None,
 ) -> list[_Step]:
     key = child_key(plan.form.key, leg.key) if plan.has_legs else leg.key
     first, found = child_key(key, 1), list[Intent | Verdict]()
     if isinstance(leg, Target):
         leg = replace(leg, strategy=plan.form.strategy, run=plan.form.run)
-        exposure, wanted = engine.risk.exposure(instrument.holding), leg.quantity or ZERO
+        exposure, wanted = risk.exposure(instrument.holding), leg.quantity or ZERO
         held = exposure.position.quantity
         side = BUY if wanted > held else SELL
         if isinstance(plan.form, Flatten) and (size := tradable(abs(held), instrument)):
@@ -103,10 +115,10 @@ def _steps(
 
 
 def _rehearse(
-    engine: Engine, steps: list[_Step], gathered: dict[str, Gathered], caller: Caller | None, cancels: bool
+    engine: Engine, risk: Risk, steps: list[_Step], gathered: dict[str, Gathered], caller: Caller | None, cancels: bool
 ) -> Iterator[PreviewedOrder]:
     """Each order is checked on top of those before it. A market order is taken to fill, and any other to rest."""
-    risk, market, now = engine.risk.sandbox(), engine.market, engine.now()
+    market, now = engine.market, engine.now()
     for key, symbol, intent in steps:
         if isinstance(intent, Verdict):
             yield PreviewedOrder(key, symbol, intent.state, code=intent.code, reason=intent.reason)

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from tests.rig import Rig, buy, crash, sell, settle
-from tradeonce import Budget, Caller, Flatten, InvalidInput, KeyConflict, Limits, Refused, Strategy, Target
+from tradeonce import Basket, Budget, Caller, Flatten, InvalidInput, KeyConflict, Limits, Refused, Strategy, Target
 from tradeonce.adapters.paper import Paper
 
 pytestmark = pytest.mark.trio
@@ -265,3 +265,26 @@ async def test_preview_agrees_with_what_a_short_target_and_a_flatten_would_do(au
         assert [(one.outcome, one.intent.quantity) for one in (await rt.preview(Flatten(key="f"))).orders] == [
             ("send", 30)
         ]
+
+
+@pytest.mark.parametrize("in_basket", [False, True])
+@pytest.mark.parametrize(
+    ("wanted", "terms", "caller", "shown"),
+    [
+        (40, {}, None, 40),
+        (120, {}, None, 120),
+        (100, {"limit_price": 90}, None, "covered"),
+        (40, {}, Caller("other", confined=True), "orders_in_the_way"),
+    ],
+)
+async def test_a_preview_supersedes_what_submit_would(wanted, terms, caller, shown, in_basket, autojump_clock):
+    rig, newer = Rig(), target("new", wanted, **terms)
+    newer = Basket(key="basket", targets=[newer]) if in_basket else newer
+    async with rig.running(Limits(max_position=120)) as rt:
+        await settle(rt, target("old", 100, limit_price=90))
+        [order] = (await rt.preview(newer, caller=caller)).orders
+        assert (order.intent.quantity if order.outcome == "send" else order.code) == shown
+        assert (await rt.book()).working == {"AAA": 100}
+        await rt.submit(newer, caller=caller)
+        await rt.wait(newer.key, 30)
+    assert rig.broker.positions == ({"AAA": shown} if order.outcome == "send" else {})
