@@ -97,9 +97,9 @@ def _clock(venue: "Venue") -> tuple[str, str, str]:
 
 
 async def _journal(account: "Account", whose: str | None) -> list[tuple[str, str, str]]:
-    from tradeonce.adapters.stores import store_for, upkeep
+    from tradeonce.adapters.stores import upkeep
 
-    found = await upkeep.check(store_for(account.journal, account.name, account.beside), whose)
+    found = await upkeep.check(account.store(), whose)
     sound = f"is sound, with {found.intents:,} intents" if found.exists else "will be made at the first start"
     checks = [("journal", "failed", text) for text in found.problems] or [("journal", "ok", f"{found.journal} {sound}")]
     if (seconds := found.sync_seconds) is not None:
