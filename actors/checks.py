@@ -58,12 +58,12 @@ def check(risk: Risk, new: Proposal) -> Verdict | None:
     verdict = _look_alike(risk, new) or _signature_cap(risk, new)
     if verdict or intent.reduce_only:
         return verdict or _over_budget(risk, new)
-    if verdict := recheck(risk, new):
+    if (verdict := recheck(risk, new)) or not (new.rules.counts_orders or new.caller):
         return verdict
     for scope in new.rules.scopes:
         if verdict := _activity_limits(risk, new, scope):
             return verdict
-    return _over_budget(risk, new) if new.rules.scopes or new.caller else None
+    return _over_budget(risk, new)
 
 
 def _over_budget(risk: Risk, new: Proposal) -> Verdict | None:
@@ -106,7 +106,7 @@ def charge(risk: Risk, new: Proposal) -> None:
         name, signature = risk.signature(new.intent, new.instrument.holding, new.now)
         if new.requeue or signature.failed:
             risk.set_signature(name, Signature(signature.day, signature.repeats + 1, signature.failed))
-    if not (new.rules.scopes or new.caller) or not new.budgeted:
+    if not (new.rules.counts_orders or new.caller) or not new.budgeted:
         return
     for scope in new.rules.scopes:
         if scope.limits.max_orders_per_minute is not None:

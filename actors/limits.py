@@ -128,6 +128,8 @@ class Rules(Struct, frozen=True):
     needs_notional: bool
     needs_all_prices: bool
     needs_rates: bool
+    counts_orders: bool
+    """Whether any limit or budget depends on other orders' number or worth."""
 
 
 def rules_for(limits: Limits, names: Collection[str], holding: str, strategy: str | None) -> Rules:
@@ -157,6 +159,7 @@ def rules_for(limits: Limits, names: Collection[str], holding: str, strategy: st
         notional,
         gross,
         gross or notional or any(one.max_daily_loss is not None for one in applied),
+        any(not one.max_open_orders is one.max_orders_per_minute is one.run_budget is None for one in applied),
     )
 
 
