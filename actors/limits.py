@@ -159,7 +159,7 @@ def rules_for(limits: Limits, names: Collection[str], holding: str, strategy: st
         notional,
         gross,
         gross or notional or any(one.max_daily_loss is not None for one in applied),
-        any(not one.max_open_orders is one.max_orders_per_minute is one.run_budget is None for one in applied),
+        any((one.max_open_orders, one.max_orders_per_minute, one.run_budget) != (None,) * 3 for one in applied),
     )
 
 
