@@ -56,21 +56,21 @@ class Client:
             promises.answered(earlier, result)
         return result
 
-    async def submit(self, intent: Intent) -> Status | None:
+    async def submit(self, intent: Intent, wait: float | None = None) -> Status | None:
         promises, checker = self._promises, self._world.checker
         promises.ask(intent)
         known, doubts = intent.key in promises.statuses, checker.in_doubt(intent)
-        if status := await self.call(f"submit {said(intent)}", intent.key, lambda rt: rt.submit(intent)):
+        if status := await self.call(f"submit {said(intent)}", intent.key, lambda rt: rt.submit(intent, wait=wait)):
             checker.admitted(intent, status, doubts)
             self._timeline.reached["S7"] += any(order.state == "prepared" for order in status.orders)
             if intent != promises.intents[intent.key] or (known and not status.repeat):
                 self._timeline.fail("S2", f"{intent.key!r} was taken as a new decision", intent.symbol)
         return status
 
-    async def submit_form(self, form: Form) -> Status | None:
+    async def submit_form(self, form: Form, wait: float | None = None) -> Status | None:
         self._world.checker.forms.ask(form)
         known = form.key in self._promises.statuses
-        status = await self.call(f"submit {form.kind} {said(form)}", form.key, lambda rt: rt.submit(form))
+        status = await self.call(f"submit {form.kind} {said(form)}", form.key, lambda rt: rt.submit(form, wait=wait))
         if status and known and not status.repeat:
             self._timeline.fail("S2", f"{form.key!r} was taken as a new decision")
         return status
@@ -87,6 +87,30 @@ class Client:
         if status and not contested and requeues == self._promises.requeues[key]:
             self._promises.cancelled.add(key)
         return status
+
+    async def cancel_all(self, symbol: str | None = None, strategy: str | None = None) -> None:
+        """It must take every intent that matches and could trade, and no other."""
+        promises, truth = self._promises, self._world.truth
+        known, requeues, contested = [*promises.statuses], promises.requeues.copy(), [*self._requeuing]
+
+        def matches(key: str) -> bool:
+            intent = promises.intents[key]
+            return symbol in (None, intent.symbol) and strategy in (None, intent.strategy)
+
+        words = f"cancel all in {symbol or 'any symbol'} of {strategy or 'any strategy'}"
+        statuses = await self.call(words, None, lambda rt: rt.cancel_all(symbol=symbol, strategy=strategy))
+        if statuses is None:
+            return
+        taken = [status.key for status in statuses]
+        for key in (*taken, *known):
+            if key in contested or requeues[key] != promises.requeues[key]:
+                continue
+            if key in taken:
+                promises.cancelled.add(key)
+                if key in promises.intents and not matches(key):
+                    self._timeline.fail("F4", f"{key!r} was cancelled by a call to {words}", symbol)
+            elif key in promises.intents and matches(key) and truth.could_trade(key) > truth.excess[key]:
+                self._timeline.fail("F4", f"{key!r} could trade, and was left by a call to {words}", symbol)
 
     async def replace(self, key: str, revision: int, quantity: Decimal, price: Decimal | None = None) -> Status | None:
         self._promises.quantities[key].append((revision, quantity))

@@ -37,6 +37,7 @@ class Workload:
             self.conflict: 0.5,
             self.fresh_key: 1,
             self.cancel: 4,
+            self.cancel_all: 0.7,
             self.replace: 4,
             self.requeue: 3,
             self.trade_by_hand_and_requeue: 1,
@@ -86,7 +87,7 @@ class Workload:
 
     async def repeat(self) -> None:
         if self._intents:
-            await self._client.submit(self._rng.choice(self._intents[-3:] * 3 + self._intents))
+            await self._client.submit(self._rng.choice(self._intents[-3:] * 3 + self._intents), self._patience())
 
     async def conflict(self) -> None:
         if status := self._pick(lambda _: True):
@@ -101,6 +102,9 @@ class Workload:
     async def cancel(self) -> None:
         if status := self._pick(lambda status: not status.final):
             await self._client.cancel(status.key)
+
+    async def cancel_all(self) -> None:
+        await self._client.cancel_all(self._rng.choice((None, self._symbol())), self._rng.choice((None, None, "a")))
 
     async def replace(self) -> None:
         if status := self._pick(lambda status: not status.final):
@@ -205,11 +209,14 @@ class Workload:
 
     async def _submit_form(self, form: Form) -> None:
         self._forms.append(form)
-        await self._client.submit_form(form)
+        await self._client.submit_form(form, self._patience())
 
     async def _submit(self, intent: Intent) -> None:
         self._intents.append(intent)
-        await self._client.submit(intent)
+        await self._client.submit(intent, self._patience())
+
+    def _patience(self) -> float | None:
+        return self._rng.choice((0, 0.1, 5)) if self._rng.random() < 0.15 else None
 
     def _price(self, symbol: str, side: str) -> Decimal:
         """Mostly one that rests."""
