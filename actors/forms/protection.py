@@ -96,7 +96,7 @@ async def protect(parent: Parent, form: Bracket | Oco) -> Verdict:
             price = await engine.parents.price(instrument.symbol)
             if watched and _reached(form, price, form.take_profit, profit=True):
                 is_open = instrument.always_open or await _is_open(parent)
-            split = await _seems_split(parent, form, cover, price, instrument)
+            split = await _seems_split(parent, form, cover, price, instrument, is_open)
             cover = survey(parent, form, instrument)
         now = engine.now()
         placing = any(one.state is not IntentState.WORKING for one in cover.live)
@@ -149,7 +149,7 @@ async def _is_open(parent: Parent) -> bool:
 
 
 async def _seems_split(
-    parent: Parent, form: Bracket | Oco, cover: Cover, price: Decimal | None, instrument: Instrument
+    parent: Parent, form: Bracket | Oco, cover: Cover, price: Decimal | None, instrument: Instrument, is_open: bool
 ) -> bool:
     """After a split the levels mean nothing. It shows first as an exit that the broker ends, or a leap in the price."""
     reconciler, holding, now = parent.engine.reconciler, instrument.holding, parent.engine.now()
@@ -161,10 +161,12 @@ async def _seems_split(
     ended = cover.failures and cover.failures[-1].state in (IntentState.CANCELLED, IntentState.EXPIRED)
     level = form.take_profit
     leapt = price and level and _reached(form, price, level, profit=True) and abs(price / level - 1) > _FAR_PAST
-    # The book is read only when an exit is about to be made.
-    if not ((ended and cover.bare and _backoff(cover, now) <= 0) or (leapt and not _just_missed(cover, now))):
+    making = cover.bare and _backoff(cover, now) <= 0 and len(cover.live) < _MOST_EXITS
+    if not ((ended and making) or (leapt and not _just_missed(cover, now))):
         return False
-    if not (differs() and reconciler.passes.is_steady(holding)):
+    # The book is read only when an exit is about to be made or cancelled.
+    acting = making or (is_open and any(not (one.cancelled or _is_taking(one)) for one in cover.live))
+    if acting and not (differs() and reconciler.passes.is_steady(holding)):
         with anyio.move_on_after(2):
             await reconciler.reconcile()
     return differs()
