@@ -157,7 +157,7 @@ def let_a_replaced_worker_commit(patch):
     patch.setitem(one_statement._WRITES, "writer", (1, "SELECT 1"))
 
 
-@defect("target")
+@defect("target", "flatten")
 def size_a_target_without_working_orders(patch):
     def toward(real, terms, key, exposure, stops, *rest):
         return real(terms, key, type(exposure)(exposure.position), Decimal(0), *rest)
