@@ -1,5 +1,7 @@
 """How an intent takes in the broker's news: F2, F3, and R2's outside edits."""
 
+from decimal import Decimal
+
 from msgspec.structs import replace
 
 from tradeonce.actors.messages import Absorb, Reconcile, SendQuery
@@ -35,7 +37,10 @@ def hear(
     before = step.orders[index]
     if step.progress.terms.oco_stop_price is not None and isinstance(news, Report) and not (news.legs or nested):
         news = _half_of_a_pair(step, index, news, cause)
-    order, fresh = merge(before, news)
+    if news.at == before.terms_at and isinstance(news, Report):
+        order, fresh = merge(_untie(step, index, news, cause), news)
+    else:
+        order, fresh = merge(before, news)
     if order.state is CANCELLED and (before.state is REPLACED or step.progress.child_deadline is not None):
         order = replace(order, state=REPLACED)
     reason = news.reason if isinstance(news, Report) and news.state is order.ended else ""
@@ -104,11 +109,32 @@ def _half_of_a_pair(step: Step, index: int, news: Report, cause: str) -> Report:
         return replace(news, state=ACKNOWLEDGED)
     if news.quantity is not None and news.quantity < order.quantity and news.state in WORKING and order.reserved:
         others = [place for place, other in enumerate(step.orders) if other.linked and other.state in WORKING]
-        heard = sum(other.filled for other in step.orders) - order.filled
-        if others and order.terms_at is not None and heard + news.quantity < step.progress.terms.quantity:
+        if others and not _fills_explain(step, order, news.quantity):
             step.effects += [SendQuery(place, step.ref(place)) for place in (() if asked else (index, *others))]
             return replace(news, quantity=None)
     return news
+
+
+def _fills_explain(step: Step, order: Order, quantity: Decimal) -> bool:
+    """Whether the rest of a pair is known to have traded what this order has shrunk by. A person may have enlarged
+    it, so covering the intent's quantity is not enough."""
+    if (since := order.terms_at) is None:
+        return True
+    others = [other for other in step.orders if other is not order]
+    lately = sum(fill.quantity for other in others for fill in other.fills if fill.at > since and not fill.amends)
+    covers = sum(other.filled for other in others) + quantity >= step.progress.terms.quantity
+    return covers and lately >= order.quantity - quantity
+
+
+def _untie(step: Step, index: int, news: Report, cause: str) -> Order:
+    """Of two sizes that bear the same time the larger counts, until a lookup too late to be behind shows the other."""
+    order = step.orders[index]
+    if news.quantity is not None and news.quantity < order.quantity and order.state in WORKING:
+        if not cause.startswith("query"):
+            step.effects.append(SendQuery(index, step.ref(index)))
+        elif step.now - news.at > step.policy.lag:
+            return replace(order, quantity=news.quantity)
+    return order
 
 
 def _find(step: Step, broker_id: str | None, client_id: str | None) -> int | None:

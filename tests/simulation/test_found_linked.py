@@ -325,3 +325,37 @@ def test_a_pair_whose_stop_had_filled_when_it_was_declared_not_placed_is_found()
         assert (await client.status("a")).filled == 10
 
     play(steps, lag=5, opening={"AAA": 10}, features=frozenset({"oco"}))
+
+
+def test_a_pair_enlarged_by_hand_keeps_its_reservation_while_only_its_shrinking_shows_a_fill():
+    async def steps(world, client):
+        broker = world.broker
+        await client.submit(sell("a", limit_price=105, oco_stop_price=95))
+        await trio.sleep(3)
+        broker.edit(broker.orders[1], 14)
+        await trio.sleep(3)
+        broker.faults.next("event_lost")
+        broker.fill(broker.orders[0], 2)
+        await trio.sleep(1)
+        status = await client.status("a")
+        assert (status.filled, status.reserved) == (2, 12)
+
+    play(steps, opening={"AAA": 20}, features=frozenset({"oco"}))
+
+
+@pytest.mark.parametrize("stop", [None, 95])
+def test_an_order_that_shrinks_at_the_time_of_its_last_report_comes_to_reserve_less(stop):
+    async def steps(world, client):
+        broker = world.broker
+        await client.submit(sell("a", limit_price=105, oco_stop_price=stop))
+        await trio.sleep(3)
+        for order in broker.orders:
+            broker.edit(order, 10)
+        if stop:
+            broker.fill(broker.orders[0], 3)
+        else:
+            broker.edit(broker.orders[0], 7)
+        await trio.sleep(70)
+        assert (await client.status("a")).reserved == 7
+
+    play(steps, opening={"AAA": 10}, features=frozenset({"oco"}))
