@@ -35,8 +35,8 @@ def hear(
         replaces = news.replaces if isinstance(news, Report) else None
         index = _join(step, first_seen(news, step.now, news.client_id, replaces), cause)
     before = step.orders[index]
-    if step.progress.terms.oco_stop_price is not None and isinstance(news, Report) and not (news.legs or nested):
-        news = _half_of_a_pair(step, index, news, cause)
+    if step.progress.terms.oco_stop_price is not None and isinstance(news, Report):
+        news = _one_of_a_pair(step, index, news, cause, with_other=bool(news.legs) or nested)
     if news.at == before.terms_at and isinstance(news, Report):
         order, fresh = merge(_untie(step, index, news, cause), news)
     else:
@@ -101,10 +101,13 @@ def _goes_on(step: Step, order: Order) -> bool:
     return order.state is REPLACED or (order.state is CANCELLED and step.progress.terms.oco_stop_price is not None)
 
 
-def _half_of_a_pair(step: Step, index: int, news: Report, cause: str) -> Report:
+def _one_of_a_pair(step: Step, index: int, news: Report, cause: str, with_other: bool) -> Report:
     """X2: one of a pair ends or shrinks when the other fills, so that is not believed until a lookup shows both."""
     order, asked = step.orders[index], cause.startswith("query")
-    if news.state is CANCELLED and not asked and order.state in LIVE and order.sends and order is step.orders[-1]:
+    if asked and with_other:
+        return news
+    alone = not (asked or with_other) and order is step.orders[-1]
+    if news.state is CANCELLED and alone and order.state in LIVE and order.sends:
         step.effects.append(SendQuery(index, replace(step.ref(index), broker_id=news.broker_id)))
         return replace(news, state=ACKNOWLEDGED)
     if news.quantity is not None and news.quantity < order.quantity and news.state in WORKING and order.reserved:

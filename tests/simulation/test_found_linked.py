@@ -359,3 +359,20 @@ def test_an_order_that_shrinks_at_the_time_of_its_last_report_comes_to_reserve_l
         assert (await client.status("a")).reserved == 7
 
     play(steps, opening={"AAA": 10}, features=frozenset({"oco"}))
+
+
+def test_a_pair_keeps_its_reservation_when_an_old_event_shows_its_stop_as_it_is_now():
+    async def steps(world, client):
+        broker = world.broker
+        await client.submit(sell("a", limit_price=105, oco_stop_price=95))
+        await trio.sleep(3)
+        broker.faults.next("event_delayed", seconds=2)
+        broker.edit(broker.orders[0], 7)
+        await trio.sleep(1)
+        broker.faults.rate(1, "event_lost")
+        broker.fill(broker.orders[0], 6)
+        await trio.sleep(2)
+        status = await client.status("a")
+        assert (status.filled, status.reserved) == (6, 4)
+
+    play(steps, opening={"AAA": 10}, features=frozenset({"oco"}))
