@@ -1,6 +1,7 @@
 """The checks that must always hold. They run as each request leaves, each trade prints and each commit lands."""
 
 from collections import Counter
+from datetime import datetime
 from decimal import Decimal
 
 import msgspec
@@ -37,6 +38,7 @@ class Checker:
         self._promises = promises
         self._timeline = timeline
         self._cancels: Counter[str] = Counter()
+        self._requeues: Counter[object] = Counter()
         self._counted: set[str] = set()
         self._presumed = False
         self._admitted_at: dict[str, float] = {}
@@ -45,8 +47,8 @@ class Checker:
         self.forms = Forms(truth, promises, timeline)
         truth.broker.listeners.append(self._traded)
 
-    def sending(self, ticket: Ticket, clock: float) -> Sent:
-        """`clock` is the sender's own, which is all that it can hold a deadline against."""
+    def sending(self, ticket: Ticket, clock: float, started: float) -> Sent:
+        """`clock` is the sender's own, which is all that it can hold a deadline against. It began at `started`."""
         truth, intent = self._truth, ticket.intent
         truth.broker.clock.catch_up()
         self._timeline.note("wire", intent.symbol, "submit", intent.key, ticket.client_id, ticket.quantity)
@@ -65,7 +67,11 @@ class Checker:
             self.forms.sending(intent, sent.submits == len(truth.sent_for[intent.key]) == 1)
         made = (one for one in records if type(one) is Transition and one.before is None)
         cause = next((one.cause for one in made if one.client_id == sent.client_id), "admitted")
-        if cause == "requeue" or sent.submits > 1:
+        if cause == "admitted":
+            self._is_in_time(intent)
+        elif cause == "requeue" and sent.submits == 1:
+            self._is_under_the_cap(intent)
+        if cause == "requeue" or sent.submits > 1 or (cause == "admitted" and self._admitted_at[intent.key] < started):
             # A replacement states the decision afresh, so trades before it are no twins of it.
             self._has_no_twin(intent, sent.at if cause == "replace" else self._admitted_at[intent.key])
         return sent
@@ -95,6 +101,19 @@ class Checker:
         order = next(one for one in _PROGRESS.decode(body).orders if one.client_id == sent.client_id)
         if clock >= (order.deadline or 0):
             self._fail("S6", sent.intent, "was sent after its deadline")
+
+    def _is_in_time(self, intent: Intent) -> None:
+        """S6, by what the caller asked for and not by the deadline that was stored."""
+        if not isinstance(seconds := intent.deadline or (15 if intent.is_market else 120), datetime):
+            waited = true_time() - self._admitted_at[intent.key]
+            if waited > seconds + self._timeline.clock_moved:
+                self._fail("S6", intent, f"was sent {waited:.1f} s after it was made, with a deadline of {seconds} s")
+
+    def _is_under_the_cap(self, intent: Intent) -> None:
+        signature = (intent.symbol, intent.side, intent.quantity, intent.limit_price, intent.stop_price)
+        self._requeues[signature] += 1
+        if self._requeues[signature] > (cap := self._scenario.limits.signature_cap or 3):
+            self._fail("X6", intent, f"is requeue {self._requeues[signature]} of its kind, under a cap of {cap}")
 
     def _is_wanted(self, intent: Intent) -> None:
         truth, promises, key = self._truth, self._promises, intent.key

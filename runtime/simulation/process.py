@@ -153,7 +153,7 @@ class _Venue(Paper):
         super().__init__(process.world.broker, lag=process.world.scenario.lag)
         self._process = process
         self._world = process.world
-        self._has_read = False
+        self._has_read, self._started = False, true_time()
         self.features = process.world.scenario.features
 
     async def submit(self, ticket: Ticket, request: str) -> Outcome:
@@ -161,7 +161,7 @@ class _Venue(Paper):
         await self._alive("before a send")
         if not self._has_read:
             world.timeline.fail("R1", f"{ticket.intent.key!r} was sent before this process had read the broker's book")
-        sent = world.checker.sending(ticket, true_time() + world.skew)
+        sent = world.checker.sending(ticket, true_time() + world.skew, self._started)
         await self._travel()
         outcome = await super().submit(ticket, request)
         await self._replied(ticket.intent.symbol, outcome)

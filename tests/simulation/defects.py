@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
 
 from tradeonce.actors import checks, decide, gate, hearing
+from tradeonce.actors.admission import Admission
 from tradeonce.actors.directory import Directory
 from tradeonce.actors.engine import Engine
 from tradeonce.actors.external import ExternalActivity
@@ -21,24 +23,23 @@ from tradeonce.actors.venue import Report, Result
 from tradeonce.adapters.stores import one_statement
 from tradeonce.simulation.seeds import run_seed
 
-WITHIN = 100
-
 
 @dataclass
 class Defect:
     apply: Callable
     rules: tuple[str, ...]
+    within: int
 
     def first_caught(self):
-        return next((run for run in map(run_seed, range(WITHIN)) if run.violation), None)
+        return next((run for run in map(run_seed, range(self.within)) if run.violation), None)
 
 
 DEFECTS = {}
 
 
-def defect(*rules):
+def defect(*rules, within=100):
     def register(apply):
-        DEFECTS[apply.__name__.replace("_", " ")] = Defect(apply, rules)
+        DEFECTS[apply.__name__.replace("_", " ")] = Defect(apply, rules, within)
 
     return register
 
@@ -100,6 +101,27 @@ def skip_deduplication(patch):
 @defect("R3")
 def skip_the_twin_check(patch):
     patch.setattr(ExternalActivity, "twin", lambda *_: None)
+
+
+@defect("R3", within=500)
+def skip_the_twin_check_after_a_restart(patch):
+    def recovered(real, step, message):
+        prepared = [index for index, order in enumerate(step.orders) if order.state == "prepared" and not order.resend]
+        real(step, message)
+        for index in prepared:
+            step.note(index, resend=False)
+
+    patch.setitem(decide._HANDLERS, decide.m.Recovered, partial(recovered, decide._recovered))
+
+
+@defect("S6")
+def store_a_deadline_that_is_too_late(patch):
+    wrap(patch, Admission, "_deadline", lambda real, *arguments, **keywords: real(*arguments, **keywords) + 100)
+
+
+@defect("X6", within=500)
+def skip_the_signature_cap(patch):
+    patch.setattr(checks, "_signature_cap", lambda *_: None)
 
 
 @defect("U5")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.defects import DEFECTS, WITHIN
+from tests.simulation.defects import DEFECTS
 
 
 @pytest.mark.parametrize("name", DEFECTS)
@@ -10,5 +10,5 @@ def test_the_checker_catches(name, monkeypatch):
     defect = DEFECTS[name]
     defect.apply(monkeypatch)
     run = defect.first_caught()
-    assert run is not None, f"no violation in {WITHIN} seeds"
+    assert run is not None, f"no violation in {defect.within} seeds"
     assert run.violation.rule in defect.rules, run.violation.text

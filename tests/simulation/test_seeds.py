@@ -16,9 +16,9 @@ def simulate(*arguments):
 
 
 def test_a_fixed_batch_on_two_workers_has_no_violation():
-    result = simulate("--seeds", 40, "--workers", 2)
+    result = simulate("--seeds", 200, "--workers", 2)
     assert result.exit_code == 0, result.output
-    assert result.output.startswith("40 seeds from 0, ")
+    assert result.output.startswith("200 seeds from 0, ")
     assert ", 0 violations, " in result.output
 
 
