@@ -1,5 +1,6 @@
 """The journal actor: gathers what turns write, commits it in groups, and only then lets its effects happen (S1)."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -48,7 +49,10 @@ class Journal:
         """Sealed and not yet released, oldest first."""
         self._unsent: deque[_Group] = deque()
         self._idle: list[anyio.Event] = []
-        self._split_at = 0
+        self._steps = 0
+        """About how many steps have lately been waiting at once."""
+        self._enough = self._most = math.inf
+        """A second group is sealed once it has enough steps and has stopped growing, or has the most."""
         self._seq = recovery.last_seq
         self.closed = False
         self.committed = Signal()
@@ -106,8 +110,11 @@ class Journal:
         if not self._dirty:
             self._dirty = True
             self._wake()
-        elif len(self._effects) == self._split_at and len(self._groups) < 2:
-            self._mailroom.post(self._split)
+        elif len(self._effects) >= self._enough and len(self._groups) < 2:
+            if len(self._effects) >= self._most:
+                self._mailroom.post(self._split)
+            elif self._idle:
+                self._idle.pop().set()
         return batch
 
     def syncing(self) -> anyio.Event | None:
@@ -143,8 +150,9 @@ class Journal:
     def _split(self) -> None:
         """Callers that all wait for one commit would leave the loop idle during it, and the disk idle after it. So many
         are kept in two groups, and each works while the other is being written."""
-        self._seal()
-        self._wake()
+        if len(self._effects) >= self._most and len(self._groups) < 2:
+            self._seal()
+            self._wake()
 
     async def run(self) -> None:
         """One for each commit that the store can have under way.
@@ -163,6 +171,11 @@ class Journal:
         while not self.closed:
             if self._dirty and not groups:
                 self._seal()
+            elif not self._unsent and len(groups) == 1 and (steps := len(self._effects)) >= self._enough:
+                await anyio.lowlevel.checkpoint()
+                if steps == len(self._effects) and len(groups) == 1:
+                    self._seal()
+                continue
             if not self._unsent:
                 self._idle.append(idle := anyio.Event())
                 await idle.wait()
@@ -176,7 +189,8 @@ class Journal:
                 self.commit_seconds = anyio.current_time() - began
             group.durable = True
             steps = len(self._effects) + sum(len(one.effects) for one in groups)
-            self._split_at = steps // 2 if steps >= _WORTH_SPLITTING else 0
+            self._steps = steps = max(steps, self._steps * 15 // 16)
+            self._enough, self._most = (steps / 3, steps * 0.55) if steps >= _WORTH_SPLITTING else (math.inf, math.inf)
             while groups and groups[0].durable:
                 self.commits += 1
                 self._mailroom.post(self._carry_out, group := groups.popleft())
