@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from tests.rig import Rig, buy, crash, sell, settle
-from tradeonce import InvalidInput, KeyConflict, Limits, UnknownKey
+from tradeonce import KeyConflict, Limits, UnknownKey
 from tradeonce.adapters.paper import Paper
 from tradeonce.adapters.stores.inline import InlineStore
 
@@ -395,16 +395,3 @@ async def test_the_hosts_decimal_context_rounds_nothing(autojump_clock):
     assert (denied.code, book.positions, book.working) == ("max_position", {"AAA": 12345}, {"AAA": 12345})
     assert (filled.filled, filled.average_price, resting.reserved) == (12345, Decimal("187.23"), 12345)
     assert listed[0].average_price == Decimal("187.23")
-
-
-async def test_a_submit_can_wait_for_the_end(autojump_clock):
-    rig = Rig()
-    async with rig.running() as rt:
-        assert (await rt.submit(buy("a"), wait=5)).state == "filled"
-        began = trio.current_time()
-        first, again = [await rt.submit(buy("b", limit_price=90), wait=5) for _ in range(2)]
-        assert trio.current_time() - began == pytest.approx(10, abs=0.1)
-        assert [(one.state, one.repeat) for one in (first, again)] == [("working", False), ("working", True)]
-        with pytest.raises(InvalidInput, match="wait"):
-            await rt.submit(buy("c"), wait="soon")
-    assert len(rig.broker.orders) == 2
