@@ -52,10 +52,18 @@ def test_kill_9_at_every_kind_of_moment():
 
 
 def test_the_judge_sees_a_journal_that_forgets(account):
-    trade_and_die(account)
-    for file in account.journal.parent.iterdir():
-        file.unlink()
-    trade_and_die(account)
+    def doubled():
+        with account.server.locked() as broker:
+            return "more than it asked for" in "".join(kills.traded_twice(broker))
+
+    # Each process repeats only the last keys. Some must be older than those, and some must fill both times.
+    with account.running() as life:
+        while max((answer.number for answer in account.answers), default=0) < 40:
+            trade(account, life)
+    while not doubled():
+        for file in account.journal.parent.iterdir():
+            file.unlink()
+        trade_and_die(account)
     violations = "\n".join(account.audit(patience=0))
     for words in ("placed twice", "more than it asked for", "then forgotten", "which the journal lacks"):
         assert words in violations
