@@ -37,10 +37,8 @@ def hear(
     before = step.orders[index]
     if step.progress.terms.oco_stop_price is not None and isinstance(news, Report):
         news = _one_of_a_pair(step, index, news, cause, with_other=bool(news.legs) or nested)
-    if news.at == before.terms_at and isinstance(news, Report):
-        order, fresh = merge(_untie(step, index, news, cause), news)
-    else:
-        order, fresh = merge(before, news)
+    known = _untie(step, index, news, cause) if news.at == before.terms_at and isinstance(news, Report) else before
+    order, fresh = merge(known, news)
     if order.state is CANCELLED and (before.state is REPLACED or step.progress.child_deadline is not None):
         order = replace(order, state=REPLACED)
     reason = news.reason if isinstance(news, Report) and news.state is order.ended else ""

@@ -45,12 +45,9 @@ async def stored_broker(folder: Path) -> Broker:
         return paper.broker
 
 
-async def fill(count: int, callers: int, requests: int = 1) -> Figures:
-    """With two `requests`, each order is submitted and then waited for."""
-
+async def fill(count: int, callers: int) -> Figures:
     async def place(order: Order) -> None:
-        status = await rt.submit(intent(order), wait=_PATIENCE if requests == 1 else None)
-        check("the state", (status if requests == 1 else await rt.wait(order.key)).state, "filled")
+        check("the state", (await rt.submit(intent(order), wait=_PATIENCE)).state, "filled")
 
     work = orders(_WARM_UP + count)
     with scratch() as folder:

@@ -18,7 +18,7 @@ from tradeonce.adapters.stores import one_statement
 from tradeonce.adapters.stores.connections import Connection, connect
 from tradeonce.adapters.stores.mark import Mark
 from tradeonce.adapters.stores.schema import FORMAT, definitions
-from tradeonce.adapters.stores.sql import Row, SqlStore, Tables, rows
+from tradeonce.adapters.stores.sql import Row, SqlStore, Tables
 
 APPLICATION_ID = int.from_bytes(b"tr1x")
 
@@ -134,7 +134,7 @@ class SqliteStore(SqlStore):
                 await self._connections.popitem()[1].close()
 
     async def commit(self, batch: Batch) -> None:
-        await self.write(rows(batch))
+        await super().commit(batch)
         if self._mark is not None and batch.entries:
             with self._failing("written"):
                 self._check_in_place()
